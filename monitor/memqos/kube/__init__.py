@@ -1,0 +1,1 @@
+"""Pods, the kubelet and the API server."""

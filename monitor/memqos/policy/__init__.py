@@ -1,0 +1,1 @@
+"""Promises, findings, verdicts and corrections. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""Metrics, the incident log and Events on pods."""

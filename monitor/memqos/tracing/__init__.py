@@ -1,0 +1,1 @@
+"""The BPF programs: loading, pinning, and reading what they record."""
