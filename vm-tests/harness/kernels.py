@@ -1,0 +1,71 @@
+"""Debian's cloud kernels, by short name."""
+
+import re
+from pathlib import Path
+
+from . import image
+from .cache import HarnessError, Unavailable, cached, digest, host
+
+# Short name: the suite, and a pattern for the release. The newest match is taken.
+KERNELS = {
+    "5.10": ("bullseye", r"5\.10\.0-\d+"),
+    "6.1": ("bookworm", r"6\.1\.0-\d+"),
+    "6.12": ("trixie", r"6\.12\.\d+\+deb13"),
+    # This very release is known to reclaim from under memory.min.
+    "6.18": ("trixie-backports", r"6\.18\.15\+deb13"),
+    "newest": ("trixie-backports", r"[\d.]+\+deb13"),
+}
+
+
+def fetch(name: str) -> Path:
+    """A directory with vmlinuz and lib/modules."""
+    if name not in KERNELS:
+        raise HarnessError(f"There is no kernel {name!r}. Choose from {', '.join(KERNELS)}.")
+    suite, pattern = KERNELS[name]
+    debian = image.base()
+
+    def build(out: Path) -> None:
+        work = out / "apt"
+        apt = _private_apt(work, debian, suite)
+        host("apt-get", *apt, "update", "--error-on=any")
+        available = set(host("apt-cache", *apt, "pkgnames", "linux-").split())
+        wanted = re.compile(rf"linux-image-({pattern}-cloud-amd64)")
+        releases = [match[1] for package in available if (match := wanted.fullmatch(package))]
+        if not releases:
+            raise Unavailable(f"The mirror's {suite} has no kernel {name}.")
+        release = max(releases, key=lambda text: [int(n) for n in re.findall(r"\d+", text)])
+        # Newer kernels are split in two, and linux-image only depends on the parts.
+        parts = {f"linux-binary-{release}", f"linux-modules-{release}"}
+        packages = parts if parts <= available else {f"linux-image-{release}"}
+        host("apt-get", *apt, "download", *packages, cwd=work)
+        for package in work.glob("*.deb"):
+            host("dpkg-deb", "-x", package, work / "files")
+        next(work.glob("files/**/vmlinuz*")).resolve().rename(out / "vmlinuz")
+        (out / "lib/modules").mkdir(parents=True)
+        next(work.glob(f"files/**/lib/modules/{release}")).rename(out / "lib/modules" / release)
+        host("depmod", "-b", out, release)
+        host("rm", "-rf", work)
+
+    return cached(f"kernel-{name}", digest(suite, pattern), build)
+
+
+def _private_apt(work: Path, debian: Path, suite: str) -> list[str]:
+    """Options that make apt use one suite, and leave the system's own state alone."""
+    (work / "lists/partial").mkdir(parents=True)
+    (work / "status").touch()
+    keyring = debian / "usr/share/keyrings/debian-archive-keyring.gpg"
+    mirror = (debian / "mirror").read_text()
+    (work / "sources.list").write_text(
+        f"deb [arch=amd64 signed-by={keyring}] {mirror} {suite} main\n"
+    )
+    settings = {
+        "Dir::Etc::SourceList": work / "sources.list",
+        "Dir::Etc::SourceParts": "/dev/null",
+        "Dir::State::Lists": work / "lists",
+        "Dir::State::Status": work / "status",
+        "Dir::Cache": work,
+        "Acquire::Languages": "none",
+        "Acquire::GzipIndexes": "false",
+        "APT::Sandbox::User": "root",  # apt's own user cannot reach a home directory
+    }
+    return [f"-o{key}={value}" for key, value in settings.items()]
