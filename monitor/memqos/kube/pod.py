@@ -101,6 +101,10 @@ class Pod(Struct, frozen=True, kw_only=True):
         """Never evicted and never swapped (pkg/kubelet/types/pod_update.go)."""
         return self.static or self.priority >= CRITICAL_PRIORITY
 
+    @property
+    def has_pod_level(self) -> bool:
+        return self.pod_level not in (None, Resources())
+
 
 class _Exact(NamedTuple):
     """Resources in thousandths, because Kubernetes rounds to bytes only after it has summed."""
@@ -152,27 +156,32 @@ def parse_pod(obj: Mapping[str, Any]) -> Pod:
         ) from error
 
 
-def without_features(pod: Pod, *, sidecars: bool, pod_level: bool) -> Pod:
-    """The pod as a kubelet sees it that lacks the features given as True."""
-    containers = tuple(
-        structs.replace(each, kind="init") if sidecars and each.kind == "sidecar" else each
-        for each in pod.containers
-    )
-    block = None if pod_level else pod.pod_level
-    if containers == pod.containers and block == pod.pod_level:
-        return pod
-    parts = [(container.kind, container) for container in containers]
-    total = _total(parts, block, pod.overhead)
-    return structs.replace(
-        pod,
-        containers=containers,
-        pod_level=block,
-        qos_class=pod.qos_class if pod.class_is_reported else _classify(parts, block),
-        memory_request=total.memory_request,
-        memory_limit=total.memory_limit,
-        cpu_request=total.cpu_request,
-        desired_memory_request=total.memory_request,
-    )
+def as_seen_with(pod: Pod, *, sidecars: bool, pod_level: bool, ignore_empty_pod_level: bool) -> Pod:
+    """The pod as a cluster sees it that has only the features given as True."""
+    containers = pod.containers
+    if not sidecars:
+        containers = tuple(
+            structs.replace(each, kind="init") if each.kind == "sidecar" else each
+            for each in containers
+        )
+    block = pod.pod_level if pod_level else None
+    if containers != pod.containers or block != pod.pod_level:
+        parts = [(container.kind, container) for container in containers]
+        total = _total(parts, block, pod.overhead)
+        pod = structs.replace(
+            pod,
+            containers=containers,
+            pod_level=block,
+            qos_class=pod.qos_class if pod.class_is_reported else _classify(parts, block),
+            memory_request=total.memory_request,
+            memory_limit=total.memory_limit,
+            cpu_request=total.cpu_request,
+            desired_memory_request=total.memory_request,
+        )
+    if block == Resources() and not (ignore_empty_pod_level or pod.class_is_reported):
+        # The class was taken from the empty block alone (kubernetes/kubernetes#135082).
+        return structs.replace(pod, qos_class=QosClass.BEST_EFFORT)
+    return pod
 
 
 def _classify(parts: _Parts, pod_level: _Figures | None) -> QosClass:
