@@ -1,5 +1,6 @@
 """The one reader of YAML and JSON that people write."""
 
+import functools
 import json
 import re
 from collections.abc import Sequence
@@ -99,22 +100,37 @@ def load_documents(data: bytes, source: str) -> list[Any]:
         ) from None
 
 
-def line_of(data: bytes, document: int, path: Sequence[str | int]) -> int | None:
-    """The line of a value, or of the nearest thing around it, in data that loaded before."""
-    try:
-        nodes = yaml.compose_all(_decode(data, ""), yaml.CSafeLoader)
-        node = [node for node in nodes if not node.tag.endswith(":null")][document]
-    except (yaml.YAMLError, IndexError):
-        return None
-    for step in path:
-        if isinstance(node, yaml.MappingNode):
-            found = [value for key, value in node.value if key.value == step]
-        else:
-            found = node.value[step : step + 1] if isinstance(step, int) else []
-        if not found:
-            break
-        node = found[-1]
-    return int(node.start_mark.line) + 1
+class Source:
+    """A file's documents, and where in it each value stands."""
+
+    def __init__(self, data: bytes, name: str) -> None:
+        self.name = printable(name)
+        self.documents = load_documents(data, name)
+        self._data = data
+
+    def place(self, document: int, path: Sequence[str | int]) -> str:
+        """The file and line of a value, or of the nearest thing around it."""
+        if document >= len(self._nodes):
+            return f"{self.name}, document {document + 1}"
+        node = self._nodes[document]
+        for step in path:
+            if isinstance(node, yaml.MappingNode):
+                found = [value for key, value in node.value if key.value == step]
+            else:
+                found = node.value[step : step + 1] if isinstance(step, int) else []
+            if not found:
+                break
+            node = found[-1]
+        return f"{self.name}, line {node.start_mark.line + 1}"
+
+    @functools.cached_property
+    def _nodes(self) -> list[Any]:
+        # A second parse, paid for only when there is something to point at.
+        try:
+            nodes = yaml.compose_all(_decode(self._data, self.name), yaml.CSafeLoader)
+            return [node for node in nodes if not node.tag.endswith(":null")]
+        except yaml.YAMLError:
+            return []
 
 
 def _decode(data: bytes, source: str) -> str:

@@ -23,7 +23,7 @@ def format_duration(seconds: float) -> str:
     if round(seconds, 1) < 10:
         return f"{seconds:.1f}".removesuffix(".0") + " s"
     rest = round(seconds)
-    parts = []
+    parts: list[tuple[int, str]] = []
     for unit, size in _TIME_UNITS:
         if rest >= size or parts:
             count, rest = divmod(rest, size)

@@ -29,11 +29,11 @@ _KEPT_ANNOTATIONS = (
     "run.oci.systemd.subgroup",
 )
 _NRI_DOMAIN = ".nri.io"
-_CONTAINER_LISTS = (
-    ("initContainers", "initContainerStatuses", "init"),
-    ("containers", "containerStatuses", "app"),
-    ("ephemeralContainers", "ephemeralContainerStatuses", "ephemeral"),
-)
+CONTAINER_LISTS: dict[str, ContainerKind] = {
+    "initContainers": "init",
+    "containers": "app",
+    "ephemeralContainers": "ephemeral",
+}
 _NOTHING: Mapping[str, Any] = {}
 
 
@@ -98,7 +98,7 @@ class Pod(Struct, frozen=True, kw_only=True):
 
     @property
     def critical(self) -> bool:
-        """Never evicted and never swapped (pkg/kubelet/types/pod_update.go)."""
+        """Spared from eviction and swap (pkg/kubelet/types/pod_update.go)."""
         return self.static or self.priority >= CRITICAL_PRIORITY
 
     @property
@@ -120,6 +120,11 @@ class _Exact(NamedTuple):
 
 _Figures = Container | Resources | _Exact
 _Parts = Sequence[tuple[ContainerKind, _Figures]]
+
+
+def container_kind(spec_key: str, entry: Mapping[str, Any]) -> ContainerKind:
+    kind = CONTAINER_LISTS[spec_key]
+    return "sidecar" if kind == "init" and entry.get("restartPolicy") == "Always" else kind
 
 
 def aggregate(amounts: Iterable[tuple[ContainerKind, int]]) -> int:
@@ -286,12 +291,11 @@ def _parse_pod(obj: Mapping[str, Any]) -> Pod:
     actual: list[tuple[ContainerKind, _Exact]] = []
     runtime = ""
     resizable = False
-    kind: Any
-    for spec_key, status_key, usual_kind in _CONTAINER_LISTS:
+    for spec_key in CONTAINER_LISTS:
+        status_key = spec_key.removesuffix("s") + "Statuses"
         statuses = {each["name"]: each for each in status.get(status_key) or ()}
         for entry in spec.get(spec_key) or ():
-            is_sidecar = usual_kind == "init" and entry.get("restartPolicy") == "Always"
-            kind = "sidecar" if is_sidecar else usual_kind
+            kind = container_kind(spec_key, entry)
             reported = statuses.get(entry["name"], _NOTHING)
             wanted = _read_resources(entry.get("resources"), limit_is_default=True)
             figures = _actuated(wanted, reported)

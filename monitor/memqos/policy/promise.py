@@ -14,6 +14,7 @@ MAX = "max"
 GUARANTEED_SCORE = -997
 BEST_EFFORT_SCORE = 1000
 NODE_CRITICAL = "system-node-critical"
+UNMANAGED_RESERVED: Values = {"memory.min": 0, "memory.max": MAX}
 
 _LARGEST_COUNTER = 2**63 - 1
 
@@ -203,7 +204,7 @@ def _swap(container: Container, pod: Pod, settings: KubeletSettings, machine: Ma
     if (
         settings.swap_behavior != "LimitedSwap"
         or pod.qos_class is not QosClass.BURSTABLE
-        or pod.critical
+        or (pod.critical and not settings.rules.critical_pods_may_swap)
         or request == container.memory_limit
         or request > machine.capacity
     ):

@@ -62,6 +62,7 @@ class Rules(Struct, frozen=True, kw_only=True):
     periodic_sums: Mapping[str, frozenset[SumFile]] = {}
     # The files zeroed at start when nothing is to be protected.
     cleared_at_start: frozenset[SumFile] = frozenset()
+    cleared_at_start_if_tiered: frozenset[SumFile] = frozenset()
     writes_zero_sum: bool = False
     kubepods_gets_low: bool = False
     # Pod min, low and high follow a resize, and even then only one that moves the pod's limit.
@@ -72,6 +73,7 @@ class Rules(Struct, frozen=True, kw_only=True):
     sidecar_score_follows_apps: bool = False
     # Before 1.30 what memory.swap.max holds is up to the runtime.
     sets_swap_max: bool = False
+    critical_pods_may_swap: bool = True
     swap_behaviors: tuple[str, ...] = ("LimitedSwap", "UnlimitedSwap")
     compressible_enforcement: bool = False
     merges_eviction_defaults: bool = False
@@ -94,6 +96,7 @@ _CHANGES: dict[Version, dict[str, Any]] = {
         "sets_swap_max": True,
         "swap_behaviors": ("NoSwap", "LimitedSwap"),
     },
+    (1, 31): {"critical_pods_may_swap": False},  # #125277
     (1, 32): {
         "gates": {"PodLevelResources": _ALPHA},
         "single_process_oom_kill": True,
@@ -134,6 +137,7 @@ _CHANGES: dict[Version, dict[str, Any]] = {
         },
         "cleared_at_start": _ALL_SUMS
         | {("besteffort", "memory.min"), ("besteffort", "memory.low")},
+        "cleared_at_start_if_tiered": frozenset({_BURSTABLE_MIN}),
     },
 }
 
