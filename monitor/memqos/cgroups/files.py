@@ -1,7 +1,7 @@
 """The cgroup mount, and readers for its files that give None once a cgroup has gone."""
 
 # These run thousands of times in a scan, where pathlib would cost more than the system calls.
-# ruff: noqa: PTH
+# ruff: noqa: PTH112
 
 import errno
 import os
