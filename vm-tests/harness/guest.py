@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import textwrap
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 from urllib.parse import urlsplit
@@ -82,6 +82,7 @@ class Guest:
         if not guest.alive():
             raise HarnessError(f"No guest {name!r} is running. Try `python -m harness up {name}`.")
         guest.kernel = (guest.directory / "kernel").read_text()
+        guest.resume()
         return guest
 
     def __enter__(self) -> Self:
@@ -162,6 +163,20 @@ class Guest:
     def resume(self) -> None:
         qemu.monitor(self.directory, "cont")
 
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[Self]:
+        """Run a kept guest. A real node is never idle, so its last user pauses it."""
+        with (self.directory / "users").open("w") as users:
+            fcntl.flock(users, fcntl.LOCK_SH)
+            self.resume()
+            try:
+                yield self
+            finally:
+                with contextlib.suppress(BlockingIOError, HarnessError):
+                    fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    if self.alive() and self.exists("/run/real-node"):
+                        self.pause()
+
     def _call(self, timeout: float, operation: str, *args: object) -> Any:
         return channel.call(self.directory, self.alive, timeout, operation, *args)
 
@@ -229,26 +244,41 @@ class Guest:
         """
         return self._call(timeout, "python", textwrap.dedent(source), variables)
 
+    def call(self, module: Path, function: str, *args: object, timeout: float = 120) -> Any:
+        """Call a function of one of this machine's Python files inside the agent."""
+        return self.python(
+            """
+            if code not in state:
+                exec(code, state.setdefault(code, {}))
+            result = state[code][function](*args)
+            """,
+            timeout,
+            code=module.read_text(),
+            function=function,
+            args=args,
+        )
+
+    def write_units(self, units: dict[str, str]) -> None:
+        """Add systemd units or drop-ins, and reload only if that changes something."""
+        paths = {f"/etc/systemd/system/{name}": text for name, text in units.items()}
+        if any(not self.exists(path) or self.read(path) != text for path, text in paths.items()):
+            for path, text in paths.items():
+                self.write(path, text)
+            self.run("systemctl daemon-reload")
+
     def mount(self, disk: Path, target: str) -> None:
         """Plug in a disk image and mount it, unless it has been mounted there before."""
         serial = "d" + digest(str(disk), target)
         if self.exists(f"/run/harness/{serial}"):
             return
-        before = set(self.python("import glob; result = glob.glob('/dev/sd*')"))
-        qemu.monitor(
-            self.directory, f"drive_add 0 if=none,id={serial},format=raw,snapshot=on,file={disk}"
-        )
-        if refusal := qemu.monitor(self.directory, f"device_add scsi-hd,drive={serial}"):
+        drive = f"if=none,id={serial},format=raw,snapshot=on,file={disk}"
+        qemu.monitor(self.directory, f"drive_add 0 {drive}")
+        plug = f"device_add scsi-hd,drive={serial},device_id={serial}"
+        if refusal := qemu.monitor(self.directory, plug):
             raise HarnessError(f"QEMU did not plug in {disk}: {refusal}")
-        (device,) = wait_until(
-            lambda: set(self.python("import glob; result = glob.glob('/dev/sd*')")) - before,
-            what=f"{disk} to appear",
-        )
-        self.run(f"mkdir -p {target}")
-        wait_until(
-            lambda: self.run(f"mount {device} {target}", check=False).returncode == 0,
-            what=f"{disk} to mount",
-        )
+        device = f"/dev/disk/by-id/scsi-0QEMU_QEMU_HARDDISK_{serial}"
+        wait_until(lambda: self.exists(device), what=f"{disk} to appear")
+        self.run(f"mount --mkdir -o noatime {device} {target}")
         self.write(f"/run/harness/{serial}", target)
 
     def console(self, lines: int = 100) -> str:

@@ -121,9 +121,9 @@ def _copy_commands(source: Path, target: Path) -> list[str]:
     return commands
 
 
-def guest_python(*args: str | Path) -> str:
-    """Run the guest's Python natively on this machine, to byte-compile for it."""
+def guest_program(name: str, *args: str | Path) -> str:
+    """Run one of the guest's programs natively, such as its Python to byte-compile for it."""
     usr = base() / "usr"
     libraries = usr / "lib/x86_64-linux-gnu"
     loader = (libraries / "ld-linux-x86-64.so.2", "--library-path", libraries)
-    return host("env", f"PYTHONHOME={usr}", *loader, usr / "bin/python3", "-s", *args)
+    return host("env", "-i", f"PYTHONHOME={usr}", *loader, usr / "bin" / name, *args)

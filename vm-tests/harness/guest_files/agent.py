@@ -36,11 +36,15 @@ def start(shell, cgroup, oom_score_adj, output):
     )
 
 
+def memory_file():
+    descriptor = os.memfd_create("output")
+    fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_APPEND)
+    return os.fdopen(descriptor, "rb")
+
+
 def run(shell, timeout, cgroup, oom_score_adj):
     # Files, not pipes, so that a process left in the background does not hold up the reply.
-    with open(os.memfd_create("out"), "rb") as out, open(os.memfd_create("err"), "rb") as err:
-        for file in out, err:
-            fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
+    with memory_file() as out, memory_file() as err:
         process = start(shell, cgroup, oom_score_adj, (out, err))
         expired = threading.Event()
 
@@ -122,7 +126,7 @@ def answer(port, lock, line):
 
 def serve(device):
     port, lock = os.open(device, os.O_RDWR), threading.Lock()
-    with open(port, "rb", buffering=65536) as lines:
+    with os.fdopen(port, "rb", buffering=65536) as lines:
         while True:
             line = lines.readline()
             if not line:
