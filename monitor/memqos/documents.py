@@ -179,7 +179,9 @@ def _load_json_stream(text: str) -> list[Any]:
     while (space := _SPACE.match(text, position)) and space.end() < len(text):
         document, position = decoder.raw_decode(text, space.end())
         documents.append(document)
-    return [document for document in documents if document is not None]
+    # Half of a surrogate pair cannot be written anywhere. Kubernetes replaces it too.
+    cleaned = json.dumps(documents, ensure_ascii=False).encode(errors="replace")
+    return [document for document in json.loads(cleaned) if document is not None]
 
 
 def _plain_scalar(text: str) -> Any:
@@ -277,6 +279,8 @@ def _load_yaml(text: str, source: str) -> list[Any]:
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> MemqosError:
     # The line itself is never repeated: a kubeconfig holds secrets.
     number = error.problem_mark.line if error.problem_mark else 0
+    if "nesting depth" in str(error.problem):  # Newer libyaml has a limit of its own.
+        return _too_deep(f"{source}, line {number + 1},")
     line = "".join(text.split("\n", number + 1)[number : number + 1])
     remedy = "Correct the syntax there."
     if "{{" in line:

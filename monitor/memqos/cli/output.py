@@ -1,6 +1,8 @@
 """Options and printing that the commands share. rich is imported only for text output."""
 
+import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from rich.table import Table
 
 WIDTH = 100
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7e]+")
 
 output_option = click.option(
     "-o",
@@ -35,8 +38,9 @@ config_option = click.option(
 
 
 def print_json(value: object) -> None:
-    """Print Structs, mappings and lists as indented JSON."""
-    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
+    """Print Structs, mappings and lists as indented JSON, in ASCII that no terminal acts on."""
+    text = msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
+    click.echo(_BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text))
 
 
 def leave_broken_pipe() -> NoReturn:
@@ -72,6 +76,32 @@ def table(
         )
     for row in rows:
         result.add_row(*(each if isinstance(each, Text) else printable(str(each)) for each in row))
+    return result
+
+
+def aligned(
+    headers: Sequence[str], rows: Iterable[Sequence[str]], *, right: Collection[str] = ()
+) -> list[str]:
+    """Like `table`, as plain lines: far quicker for thousands of rows, and no name is ever split.
+
+    A first cell that is too long gets a line of its own.
+    """
+    from rich.cells import cell_len
+
+    lines = [list(headers), *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    room = max(WIDTH - sum(width + 2 for width in widths[1:]), len(headers[0]))
+    widths[0] = max(size for line in lines if (size := cell_len(line[0])) <= room)
+    result = []
+    for line in lines:
+        if cell_len(line[0]) > room:
+            result.append(line[0])
+            line[0] = ""
+        padded = []
+        for header, cell, width in zip(headers, line, widths, strict=True):
+            padding = " " * (width - cell_len(cell))
+            padded.append(padding + cell if header in right else cell + padding)
+        result.append("  ".join(padded).rstrip())
     return result
 
 

@@ -88,7 +88,7 @@ def parse_manifests(sources: Sequence[Source], settings: KubeletSettings) -> Man
 
     present = {_identity(kind, obj) for kind, obj in candidates}
     seen = set()
-    workloads = []
+    workloads: list[Workload] = []
     total = 0
     for kind, obj in candidates:
         _, namespace, name = identity = _identity(kind, obj)

@@ -1,5 +1,6 @@
 """The settings a kubelet runs with, once its defaults are applied, and what it would reject."""
 
+import difflib
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
@@ -179,6 +180,25 @@ def validate(config: Mapping[str, Any], version: Version, capacity: int | None =
                 f"which is more than the node's {format_bytes(capacity)}."
             )
     return problems
+
+
+def ignored_fields(config: Mapping[str, Any], version: Version) -> list[str]:
+    """Fields about memory that this kubelet would pass over with no more than a log line."""
+    rules = rules_for(version)
+    exists = dict.fromkeys(_Config.__struct_encode_fields__, True) | {
+        "memoryReservationPolicy": bool(rules.policies),
+        "singleProcessOOMKill": rules.single_process_oom_kill,
+        "mergeDefaultEvictionSettings": rules.merges_eviction_defaults,
+    }
+    spellings = {name.lower(): name for name in exists}
+    notes = []
+    for key in config:
+        if key in exists:
+            if not exists[key]:
+                notes.append(f"Kubelet {format_version(version)} has no {key}, and ignores it.")
+        elif close := difflib.get_close_matches(key[:80].lower(), spellings, 1, cutoff=0.9):
+            notes.append(f"The kubelet ignores {quoted(key)}. Did you mean {spellings[close[0]]}?")
+    return notes
 
 
 def _read(config: Mapping[str, Any]) -> _Config:
