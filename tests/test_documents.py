@@ -66,6 +66,8 @@ CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in rang
         (b'{\n"a": 1\n"b": 2}', "line 3: this is not valid JSON"),
         (b"a: 1\n# caf\xe9\n", "line 2.*UTF-8"),
         (b"a: 1\nb: \x01", "line 2: control"),
+        (b"```yaml\na: 1\n```", "line 1.*Markdown fence"),
+        ("a: 1\nb:\xa02\nc: 3".encode(), "no-break spaces"),
         (b"a: &a [*a]", "no complete anchor"),
         (b"[" * 200_000, "nested"),
         (b"[" * (MAX_DEPTH + 2) + b"]" * (MAX_DEPTH + 2), "nested"),
@@ -74,7 +76,7 @@ CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in rang
         (CHAIN.encode(), "nested"),
         (BOMB.encode(), "aliases expand"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_bad_input_names_the_cause(data, message):
     with pytest.raises(MemqosError, match=f"f.yaml.*{message}"):

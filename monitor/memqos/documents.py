@@ -285,6 +285,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Memqos
     remedy = "Correct the syntax there."
     if "{{" in line:
         remedy = "This looks like a template: render it first, for example with `helm template`."
+    elif line.startswith("```"):
+        remedy = "Remove the Markdown fence."
+    elif "\xa0" in text:
+        remedy = "The file has no-break spaces, as text copied from a page does. Replace them."
     elif "\t" in line:
         remedy = "Indent with spaces, not tabs."
     return MemqosError(

@@ -122,6 +122,11 @@ def test_assumptions_are_stated():
     assert result["changes"] is None
 
 
+def test_an_empty_kubelet_configuration_is_pointed_out(tmp_path):
+    (tmp_path / "config").touch()
+    assert "is empty" in run_json(*NODE, "--kubelet-config", tmp_path / "config")["warnings"][0]
+
+
 def changes(result):
     return {
         (each["cgroup"], each["file"], each["new"], each["applied_at"])

@@ -115,6 +115,8 @@ def command(
     sources = [source for path in filenames for source in _read_manifests(path)]
     fields = read_config_file(kubelet_config) if kubelet_config else None
     warnings = []
+    if fields == {}:
+        warnings.append("The kubelet configuration is empty, so every setting has its default.")
     node = None
     if not (sources and fields is not None and kubelet_version and capacity):
         try:

@@ -33,6 +33,8 @@ class Field:
         return self._expect(str, "text") or ""
 
     def integer(self, default: int) -> int:
+        if type(self.value) is float and self.value.is_integer():
+            return int(self.value)
         return default if self.value is None else int(self._expect(int, "a whole number"))
 
     def count(self, default: int) -> int:

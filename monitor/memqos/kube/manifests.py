@@ -1,5 +1,6 @@
 """The pods that a set of manifests asks for."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -131,6 +132,10 @@ def _objects(field: Field, implied_kind: str = "") -> Iterator[tuple[str, Field]
 
 def _is_workload(kind: str, obj: Field) -> bool:
     if kind not in _WORKLOAD_GROUPS:
+        letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", kind))).lower()
+        for known in _WORKLOAD_GROUPS:
+            if letters == known.lower():
+                raise obj["kind"].error(f"There is no kind {quoted(kind)}.", f"Write {known}.")
         return False
     group = obj["apiVersion"].text().rpartition("/")[0]
     # A Rollout may borrow its template from a Deployment, which is counted on its own.
