@@ -97,3 +97,5 @@ def test_only_memory_evictions_are_kept(resource, kept):
 def test_something_else_is_refused():
     with pytest.raises(MemqosError, match="form of a v1 Pod"):
         parse_pod({"spec": {"containers": ["app"]}})
+    with pytest.raises(MemqosError, match="form of a v1 Pod"):
+        parse_pod({"spec": {"priority": float("inf")}})

@@ -154,7 +154,7 @@ def parse_pod(obj: Mapping[str, Any]) -> Pod:
     """Read a v1 Pod, with or without a status."""
     try:
         return _parse_pod(obj)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise MemqosError(
             f"A pod does not have the form of a v1 Pod: {quoted(repr(error))}.",
             "Give pods as `kubectl get pods -o json` prints them.",
