@@ -1,6 +1,5 @@
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -9,6 +8,7 @@ from memqos.cli.main import cli
 from memqos.errors import MemqosError
 from memqos.kube.pod import parse_pod
 from memqos.kube.settings import resolve_settings
+from memqos.node import Kubelet, NodeState
 from memqos.policy.promise import Machine
 
 DATA = Path(__file__).parents[1] / "data"
@@ -29,15 +29,20 @@ def _off_a_node(monkeypatch):
 
 @pytest.fixture
 def on_a_node(monkeypatch):
-    def lay_out(minor, config):
+    def lay_out(minor, config, **kubelet):
         resources = {"requests": {"memory": "64Mi"}, "limits": {"memory": "128Mi"}}
         pod = {
             "metadata": {"name": "web"},
             "spec": {"containers": [{"name": "app", "resources": resources}]},
             "status": {"containerStatuses": [{"name": "app", "state": {"running": {}}}]},
         }
-        kubelet = SimpleNamespace(config=config, settings=resolve_settings(config, (1, minor)))
-        node = SimpleNamespace(kubelet=kubelet, machine=Machine(8 << 30), pods=[parse_pod(pod)])
+        node = NodeState(
+            taken_at=0,
+            kubelet=Kubelet(resolve_settings(config, (1, minor)), config=config, **kubelet),
+            machine=Machine(8 << 30),
+            kubepods="/kubepods",
+            pods=[parse_pod(pod)],
+        )
         monkeypatch.setattr(plan, "_survey", lambda _config: node)
 
     return lay_out
@@ -140,6 +145,19 @@ def test_on_a_node_the_defaults_are_its_own(on_a_node):
     assert (result["kubelet_version"], result["changes"]) == ("1.34", [])
     assert result["kubepods"]["memory.max"] == 8 << 30
     assert result["pods"][0]["containers"]["app"]["memory.high"] == 127504384
+
+
+def test_an_unknown_kubelet_is_not_guessed_at(on_a_node):
+    on_a_node(37, {}, problem="Its file cannot be read.")
+    assert "Its file cannot be read." in run("--kubelet-version", "1.37", status=2)
+    result = run_json(*OFFLINE)
+    assert (result["changes"], len(result["pods"])) == (None, 1)
+    assert "not compared" in result["warnings"][0]
+
+
+def test_a_file_newer_than_the_kubelet_is_pointed_out(on_a_node):
+    on_a_node(37, {}, doubtful_files=("/config.yaml",))
+    assert "/config.yaml changed after" in run_json()["warnings"][0]
 
 
 def test_moving_to_1_37_ends_implicit_throttling_and_protection(on_a_node):

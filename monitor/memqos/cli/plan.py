@@ -19,7 +19,7 @@ from memqos.policy.forecast import forecast
 from memqos.policy.promise import Machine
 from memqos.policy.transition import transition
 from memqos.policy.versions import OLDEST_KNOWN, Version, format_version
-from memqos.units import quoted
+from memqos.units import printable, quoted
 
 if TYPE_CHECKING:
     from memqos.node import NodeState
@@ -127,6 +127,11 @@ def command(
             assumed = "the kubelet's defaults" if fields is None else "no pods"
             warnings.append(f"This plan assumes {assumed}, as no node was read. {error.problem}")
     if node:
+        if node.kubelet.problem and (fields is None or not kubelet_version):
+            raise MemqosError(
+                node.kubelet.problem, "To plan anyway, give --kubelet-config and --kubelet-version."
+            )
+        warnings += _doubts(node)
         fields = node.kubelet.config if fields is None else fields
         kubelet_version = kubelet_version or node.kubelet.settings.version
         capacity = capacity or node.machine.capacity
@@ -146,7 +151,9 @@ def command(
     else:
         manifests = Manifests([Workload(pod) for pod in node.pods] if node else [], [], {})
     result = forecast(manifests.workloads, settings, machine)
-    changes = transition(node.pods, node.kubelet.settings, settings, node.machine) if node else None
+    changes = None
+    if node and not node.kubelet.problem:
+        changes = transition(node.pods, node.kubelet.settings, settings, node.machine)
     warnings += [
         *ignored_fields(fields, kubelet_version),
         *manifests.warnings,
@@ -167,6 +174,16 @@ def _survey(config: Path | None) -> "NodeState":
     from memqos.survey import survey
 
     return survey(load_config(config))
+
+
+def _doubts(node: "NodeState") -> list[str]:
+    if node.kubelet.problem:
+        return [f"The plan is not compared with this node. {node.kubelet.problem}"]
+    return [
+        f"{printable(file)} changed after the kubelet started, so what the node runs with "
+        "may differ from what this plan takes it to be."
+        for file in node.kubelet.doubtful_files
+    ]
 
 
 def _needs_options(
