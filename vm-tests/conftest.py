@@ -7,6 +7,7 @@ import secrets
 import pytest
 from harness import Guest, Memqos, Prometheus, QuickNode, RealNode, Unavailable, kube_assets
 from harness.kernels import KERNELS
+from harness.real_node import DEFAULT_VERSION
 from harness.real_node import MEMORY_MIB as REAL_NODE_MIB
 
 MARKERS = (
@@ -56,7 +57,8 @@ def pytest_collection_modifyitems(config, items):
     def node_needed(item):
         """Changing the real node is slow, so scenarios that need the same one run together."""
         arguments = _arguments(item, "real")
-        return bool(item.get_closest_marker("real")), arguments.get("version", ""), str(arguments)
+        version = arguments.pop("version", DEFAULT_VERSION)
+        return bool(item.get_closest_marker("real")), version, str(sorted(arguments.items()))
 
     items[:] = sorted(kept, key=node_needed)
 
@@ -127,7 +129,7 @@ def guest(request, guests):
     real = request.node.get_closest_marker("real")
     with _skip_if_unavailable():
         if real:
-            kube_assets.binaries_disk(_arguments(request.node, "real").get("version", "1.34"))
+            kube_assets.binaries_disk(_arguments(request.node, "real").get("version", DEFAULT_VERSION))
         request.node.stash[GUEST] = guests.get(REAL_NODE_MIB if real else 1024)
     return request.node.stash[GUEST]
 

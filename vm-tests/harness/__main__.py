@@ -28,7 +28,7 @@ def parse() -> argparse.Namespace:
     up.add_argument("--memory", type=int, metavar="MIB")
     up.add_argument("--cpus", type=int, default=1)
     up.add_argument("--swap", type=int, default=0, metavar="MIB")
-    up.add_argument("--real", nargs="?", const="1.34", metavar="VERSION")
+    up.add_argument("--real", nargs="?", const=real_node.DEFAULT_VERSION, metavar="VERSION")
     run.add_argument("shell")
     run.add_argument("--timeout", type=float, default=300)
     put.add_argument("source", type=Path)

@@ -54,7 +54,7 @@ class Cluster(Node):
             systemctl stop kubelet kube-apiserver etcd
             # A guest that has been paused may be at a time before its certificates begin.
             [ $(date +%s) -ge {int(time.time())} ] || date -s @{int(time.time()) + 1}
-            rm -rf /run/real-node /run/quick-node /usr/local/bin/kubelet
+            rm -rf /var/lib/etcd/test /run/real-node /run/quick-node /usr/local/bin/kubelet
             mkdir -p {kube_files.STATIC_PODS}
             ln -sf {home}/kube* /usr/bin
             if [ ! -e /sys/class/net/node0 ]; then

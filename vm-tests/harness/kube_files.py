@@ -18,7 +18,7 @@ NODE_CREDENTIAL = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 STATIC_PODS = "/etc/kubernetes/manifests"
 
 ETCD = (
-    "/usr/bin/etcd --data-dir=/run/real-node/etcd --unsafe-no-fsync --log-level=error",
+    "/usr/bin/etcd --data-dir=/var/lib/etcd/test --unsafe-no-fsync --log-level=error",
     "--heartbeat-interval=500 --election-timeout=2500",
     "--listen-client-urls=http://127.0.0.1:2379 --advertise-client-urls=http://127.0.0.1:2379",
 )
@@ -86,7 +86,6 @@ def kubelet_config(driver: str, config: Mapping[str, Any]) -> str:
         "failSwapOn": False,
         "evictionHard": {"memory.available": "100Mi"},
         "makeIPTablesUtilChains": False,
-        "localStorageCapacityIsolation": False,
         # An emulated container would never start within a Guaranteed pod's small CPU limit.
         "cpuCFSQuota": False,
         "runtimeRequestTimeout": "10m",

@@ -12,6 +12,7 @@ from .guest import Guest, wait_until
 from .kube_files import STATIC_PODS
 from .manifests import IMAGE, NODE_NAME, Manifest, PodSpec, Resources
 
+DEFAULT_VERSION = "1.34"
 MEMORY_MIB = 2048
 GATE_ON = {"featureGates": {"MemoryQoS": True}}
 # There is no scheduler and no pod network.
@@ -78,7 +79,7 @@ class RealNode(Cluster):
     def __init__(
         self,
         guest: Guest,
-        version: str = "1.34",
+        version: str = DEFAULT_VERSION,
         driver: str = "systemd",
         config: Mapping[str, Any] | None = None,
     ) -> None:
