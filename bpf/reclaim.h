@@ -1,0 +1,189 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/* Reclaim, charged to the cgroup that lost the pages and split at its request and its floor. */
+#pragma once
+
+#include "common.h"
+
+#define PF_KSWAPD 0x00020000
+
+enum pass { PASS_NONE, PASS_LRUVEC, PASS_GLOBAL_MGLRU };
+
+INLINE void open_pass(struct lruvec *lruvec, struct scan_control *scan, struct mem_cgroup *target,
+		      enum pass pass)
+{
+	struct layout *kernel = only_value(MAP(layout));
+	struct task_state *state = make_state();
+	struct mem_cgroup_per_node *node;
+	struct mem_cgroup *victim;
+
+	if (!kernel || !state)
+		return;
+	if (state->open_pass)
+		COUNT_LOSS(lost_passes); /* a kretprobe ran out of instances */
+	state->lruvec = lruvec;
+	/* Read back from the map, it is a plain number, which the verifier lets us subtract from. */
+	node = *(void *volatile *)&state->lruvec - kernel->lruvec_in_node;
+	victim = READ(node->memcg);
+	state->scan = scan;
+	state->victim = victim;
+	state->target = target;
+	state->usage_before = READ_COUNTER(victim->memory.usage);
+	state->reclaimed_before = READ(scan->nr_reclaimed);
+	state->open_pass = pass;
+}
+
+INLINE bool has_bit(void *base, u32 byte, u32 mask)
+{
+	return mask && READ_AS(u8, base + byte) & mask;
+}
+
+INLINE enum cause find_cause(struct task_state *state, struct layout *kernel)
+{
+	if (has_bit(state->scan, kernel->proactive_byte, kernel->proactive_mask))
+		return CAUSE_PROACTIVE;
+	if (!state->target)
+		return READ(current_task()->flags) & PF_KSWAPD ? CAUSE_KSWAPD : CAUSE_DIRECT;
+	if (state->high_since || (state->written && state->file == FILE_HIGH))
+		return CAUSE_HIGH;
+	return CAUSE_LIMIT;
+}
+
+/*
+ * The lowest cgroup under the target that did not deliver the floor when the pass began, or 0.
+ * The pass has since lowered each level's claim on its parent, so that much is added back.
+ */
+INLINE u64 find_short_cgroup(struct task_state *state, u64 floor, u64 pages, bool hard)
+{
+	struct mem_cgroup *memcg = state->victim, *parent;
+	u64 released = 0;
+
+#pragma nounroll
+	for (int depth = 0; depth < MAX_DEPTH && memcg != state->target; depth++) {
+		struct page_counter *memory = &memcg->memory;
+		u64 setting = hard ? READ(memory->min) : READ(memory->low);
+		u64 claims = hard ? READ_COUNTER(memory->children_min_usage) :
+				    READ_COUNTER(memory->children_low_usage);
+		u64 usage = READ_COUNTER(memory->usage);
+
+		parent = parent_memcg(memcg);
+		if (!parent)
+			break;
+		if (setting < floor || (depth && setting < claims + released))
+			return cgroup_id(READ(memcg->css.cgroup));
+		released = smaller(usage + pages, setting) - smaller(usage, setting);
+		memcg = parent;
+	}
+	return 0;
+}
+
+INLINE u8 find_circumstances(struct task_state *state, struct layout *kernel)
+{
+	struct status *totals = only_value(MAP(status));
+	u8 found = 0;
+
+	if (kernel->mglru_enabled && has_bit(state->lruvec, kernel->mglru_enabled, 1))
+		found |= ON_MGLRU;
+	if (has_bit(state->scan, kernel->low_retry_byte, kernel->low_retry_mask))
+		found |= ON_LOW_RETRY;
+	/* The kernel may have chosen this victim before a short value was put right. */
+	if (totals && totals->repaired_at && bpf_ktime_get_ns() - totals->repaired_at < SECOND)
+		found |= JUST_REPAIRED;
+	return found;
+}
+
+/* Overshoot is forgiven only to a pass that began above the line. */
+INLINE u64 pages_under(u64 line, u64 usage, u64 pages, u64 overshoot)
+{
+	u64 forgiven;
+
+	if (usage <= line)
+		return line ? pages : 0;
+	forgiven = usage - line + overshoot;
+	return line && pages > forgiven ? pages - forgiven : 0;
+}
+
+INLINE void close_pass(enum pass pass)
+{
+	struct layout *kernel = only_value(MAP(layout));
+	struct task_state *state = find_state();
+	struct tally_key key = { .kind = TALLY_RECLAIM };
+	u64 pages, usage, floor, under_request, under_floor;
+	struct cgroup *cgroup;
+	struct owner owner;
+	u32 promise;
+
+	if (!kernel || !state || state->open_pass != pass)
+		return;
+	state->open_pass = PASS_NONE;
+	pages = READ(state->scan->nr_reclaimed) - state->reclaimed_before;
+	if (!pages)
+		return;
+	state->stall_pages += pages;
+
+	cgroup = READ(state->victim->css.cgroup);
+	find_owner(&owner, cgroup);
+	key.cgroup = owner.id;
+	key.limiter = limiter_id(&owner, state->target);
+	key.cause = find_cause(state, kernel);
+	if (!owner.lines || owner.lines->promise == PROMISE_UNKNOWN) {
+		add_tally(&key, pages, 0);
+		return;
+	}
+
+	promise = owner.lines->promise;
+	floor = owner.lines->floor;
+	usage = state->usage_before;
+	if (owner.cgroup != cgroup) {
+		/* How a container shares its protection among its own cgroups is its affair. */
+		usage = READ_COUNTER(memory_controller(&owner.cgroup->subsys)->memory.usage) + pages;
+		floor = 0;
+	}
+	under_request = pages_under(owner.lines->request, usage, pages, kernel->overshoot_pages);
+	under_floor = smaller(pages_under(floor, usage, pages, kernel->overshoot_pages), under_request);
+
+	key.side = SIDE_ABOVE_REQUEST;
+	if (pages > under_request)
+		add_tally(&key, pages - under_request, 0);
+	key.side = SIDE_UNDER_REQUEST;
+	if (under_request > under_floor)
+		add_tally(&key, under_request - under_floor, 0);
+	if (!under_floor)
+		return;
+
+	key.side = promise == PROMISE_HARD ? SIDE_UNDER_HARD : SIDE_UNDER_SOFT;
+	if (key.limiter != key.cgroup) {
+		key.short_cgroup = find_short_cgroup(state, floor, pages, promise == PROMISE_HARD);
+		key.circumstances = find_circumstances(state, kernel);
+		find_owner(&owner, task_cgroup(current_task()));
+		key.actor = owner.id;
+	}
+	add_tally(&key, under_floor, 0);
+}
+
+INLINE void enter_lruvec(struct lruvec *lruvec, struct scan_control *scan)
+{
+	open_pass(lruvec, scan, READ(scan->target_mem_cgroup), PASS_LRUVEC);
+}
+
+INLINE void leave_lruvec(void)
+{
+	close_pass(PASS_LRUVEC);
+}
+
+/*
+ * Since Linux commit e4dde56cd208 ("mm: multi-gen LRU: per-node lru_gen_folio lists") (in v6.3),
+ * machine-wide MGLRU reclaim bypasses shrink_lruvec(). With any other target, this function runs
+ * inside shrink_lruvec() and is already counted.
+ */
+INLINE void enter_mglru(struct lruvec *lruvec, struct scan_control *scan)
+{
+	struct mem_cgroup *target = READ(scan->target_mem_cgroup);
+
+	if (!target || !parent_memcg(target))
+		open_pass(lruvec, scan, target, PASS_GLOBAL_MGLRU);
+}
+
+INLINE void leave_mglru(void)
+{
+	close_pass(PASS_GLOBAL_MGLRU);
+}
