@@ -1,0 +1,71 @@
+"""Where each BPF program is attached, chosen by what this kernel has and never by its version."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+Probes = Literal["fentry", "kprobe"]
+Moment = Literal["entry", "exit", "tracepoint"]
+
+# What can be seen, and the handlers that it cannot do without.
+SIGNALS = {
+    "reclaim": ("enter_lruvec", "leave_lruvec"),
+    "stalls": ("begin_direct", "end_direct", "begin_limit", "end_limit"),
+    "throttling": ("leave_high", "enter_sleep", "leave_sleep"),
+    "oom_kills": ("enter_decision", "enter_kill", "leave_decision"),
+    "writers": ("enter_write", "leave_write"),
+}
+
+
+class Hook(NamedTuple):
+    handler: str
+    moment: Moment
+    target: str
+
+    def program(self, probes: Probes) -> str:
+        return f"{self.handler}_{'tracepoint' if self.moment == 'tracepoint' else probes}"
+
+
+_TRACEPOINTS = {
+    "cgroup_born": "cgroup_mkdir",
+    "cgroup_removed": "cgroup_rmdir",
+    "end_direct": "mm_vmscan_direct_reclaim_end",
+    "begin_direct": "mm_vmscan_direct_reclaim_begin",
+    "end_limit": "mm_vmscan_memcg_reclaim_end",
+    "begin_limit": "mm_vmscan_memcg_reclaim_begin",
+}
+# Debian's 5.10 has reclaim_high() only as a renamed clone. The handler around it gained its
+# underscores in v6.18.
+_HIGH_HANDLERS = ("__mem_cgroup_handle_over_high", "mem_cgroup_handle_over_high")
+
+
+def choose_hooks(traceable: Callable[[str], bool]) -> list[Hook]:
+    """Exits come before their entries, so that no entry is ever left without its exit."""
+    hooks = [Hook(handler, "tracepoint", name) for handler, name in _TRACEPOINTS.items()]
+
+    def around(function: str, enter: str | None, leave: str | None) -> bool:
+        if not traceable(function):
+            return False
+        if leave:
+            hooks.append(Hook(leave, "exit", function))
+        if enter:
+            hooks.append(Hook(enter, "entry", function))
+        return True
+
+    # Where MGLRU has a machine-wide path of its own, counts without it would be silently short.
+    has_own_path = traceable("lru_gen_online_memcg")
+    if not has_own_path or around("try_to_shrink_lruvec", "enter_mglru", "leave_mglru"):
+        around("shrink_lruvec", "enter_lruvec", "leave_lruvec")
+
+    if not around("reclaim_high", "enter_high", "leave_high"):
+        any(around(name, "enter_high_handler", "leave_high") for name in _HIGH_HANDLERS)
+    around("schedule_timeout_killable", "enter_sleep", "leave_sleep")
+
+    around("mem_cgroup_print_oom_meminfo", None, "leave_report")
+    around("__oom_kill_process", "enter_kill", None)
+    around("oom_kill_process", "enter_decision", "leave_decision")
+    around("cgroup_file_write", "enter_write", "leave_write")
+    return hooks
+
+
+def visible_signals(handlers: set[str]) -> frozenset[str]:
+    return frozenset(name for name, needed in SIGNALS.items() if handlers.issuperset(needed))
