@@ -1,0 +1,1 @@
+"""What the daemon keeps up to date between one event and the next."""

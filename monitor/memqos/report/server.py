@@ -1,0 +1,129 @@
+"""Serves the metrics. A slow scraper holds one thread for a few seconds, and nothing else."""
+
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from http.server import ThreadingHTTPServer
+from typing import Any
+
+from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
+from prometheus_client.core import Metric as Family
+from prometheus_client.registry import Collector
+
+from memqos.config import Config, Tls
+from memqos.errors import MemqosError
+from memqos.report.metrics import Ledger
+
+CONNECTION_SECONDS = 10
+MAX_CONNECTIONS = 16
+_REMEMBERED_SCRAPERS = 64
+# A scraper that is new to this daemon may have read older series from the one before it.
+_NEWCOMER_SECONDS = 120
+# Sent by Prometheus and by the agents that stand in for it.
+_SCRAPER_HEADER = "X-Prometheus-Scrape-Timeout-Seconds"
+
+
+class _View(Collector):
+    def __init__(self, ledger: Ledger, last_scrape: float) -> None:
+        self._ledger, self._last_scrape = ledger, last_scrape
+
+    def collect(self) -> Iterator[Family]:
+        return self._ledger.families(self._last_scrape)
+
+
+class _Handler(MetricsHandler):
+    server: "MetricsServer"
+    timeout = CONNECTION_SECONDS
+
+    def do_GET(self) -> None:
+        last_scrape = float("inf")
+        if _SCRAPER_HEADER in self.headers:
+            scraper = (self.client_address[0], self.headers.get("User-Agent", "")[:100])
+            last_scrape = self.server.note_scrape(scraper)
+        self.registry = CollectorRegistry()
+        self.registry.register(_View(self.server.ledger, last_scrape))
+        self.registry.register(self.server.process)
+        super().do_GET()
+
+
+class MetricsServer(ThreadingHTTPServer):
+    def __init__(self, config: Config, ledger: Ledger) -> None:
+        host, _, port = config.listen.rpartition(":")
+        self.address_family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+        self.ledger = ledger
+        self.process = ProcessCollector(registry=None)
+        self._tls = _tls_context(config.tls) if config.tls else None
+        self._scrapers: dict[tuple[str, str], float] = {}
+        self._open: dict[socket.socket, None] = {}
+        self._lock = threading.Lock()
+        try:
+            super().__init__((host.strip("[]"), int(port)), _Handler)
+        except OSError as error:
+            raise MemqosError(
+                f"Cannot listen on {config.listen}: {error.strerror}.",
+                "Stop what holds the port (another memqos?), or set `listen` to another.",
+            ) from error
+
+    def start(self) -> None:
+        threading.Thread(target=self._accept_forever, name="metrics", daemon=True).start()
+
+    def server_bind(self) -> None:
+        """Without HTTPServer's reverse lookup of the host name, which can hang."""
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self.socket.bind(self.server_address)
+
+    def note_scrape(self, scraper: tuple[str, str]) -> float:
+        """Returns when it last came."""
+        now = time.monotonic()
+        with self._lock:
+            last = self._scrapers.pop(scraper, now - _NEWCOMER_SECONDS)
+            self._scrapers[scraper] = now
+            if len(self._scrapers) > _REMEMBERED_SCRAPERS:
+                del self._scrapers[next(iter(self._scrapers))]
+        return last
+
+    def get_request(self) -> tuple[socket.socket, Any]:
+        connection, address = super().get_request()
+        if self._tls:
+            connection = self._tls.wrap_socket(connection, True, do_handshake_on_connect=False)
+        with self._lock:
+            self._open[connection] = None
+            # The oldest makes room, so that connections which hang cannot lock scrapers out.
+            if len(self._open) > MAX_CONNECTIONS:
+                oldest = next(iter(self._open))
+                del self._open[oldest]
+                with suppress(OSError):
+                    socket.socket.shutdown(oldest, socket.SHUT_RDWR)
+        return connection, address
+
+    def close_request(self, request: Any) -> None:
+        with self._lock:
+            self._open.pop(request, None)
+        super().close_request(request)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that hangs up or fails its handshake is not worth a traceback."""
+        with suppress(OSError):
+            raise
+
+    def _accept_forever(self) -> None:
+        while True:
+            self.handle_request()  # Unlike serve_forever(), this does not wake twice a second.
+
+
+def _tls_context(tls: Tls) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(tls.certificate, tls.key, password="")
+        if tls.client_ca:
+            context.load_verify_locations(tls.client_ca)
+            context.verify_mode = ssl.CERT_REQUIRED
+    except OSError as error:
+        raise MemqosError(
+            f"Cannot load the files under `tls`: {error}.",
+            "Give PEM files that root can read, and a key with no passphrase.",
+        ) from error
+    return context
