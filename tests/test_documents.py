@@ -1,4 +1,5 @@
 import pytest
+
 from memqos.documents import MAX_BYTES, MAX_DEPTH, Source, load_documents, read_mapping
 from memqos.errors import MemqosError
 

@@ -2,6 +2,7 @@ import socket
 import uuid
 
 import pytest
+
 from memqos.systemd import notify
 
 

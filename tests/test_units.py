@@ -1,4 +1,5 @@
 import pytest
+
 from memqos.units import format_bytes, format_duration, printable, quoted
 
 

@@ -28,7 +28,7 @@ Address = Annotated[
 Version = Annotated[
     str, Meta(pattern=r"^v?1\.\d+", description='a version in quotes, such as "1.34"')
 ]
-Bytes = Annotated[int, Meta(ge=1, lt=2**63, description="a whole number of bytes")]
+Bytes = Annotated[int, Meta(ge=1, le=2**62, description="a whole number of bytes")]
 Seconds = Annotated[int, Meta(ge=0, le=86400, description="whole seconds, from 0 to 86400")]
 
 

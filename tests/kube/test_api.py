@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from fake_api import fake_api, pod_object, write_kubeconfig
 from memqos.errors import MemqosError
 from memqos.kube import credentials

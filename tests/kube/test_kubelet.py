@@ -3,6 +3,7 @@ import time
 
 import psutil
 import pytest
+
 from memqos.errors import MemqosError
 from memqos.kube import k3s
 from memqos.kube.kubelet import (

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+
 from memqos.documents import Source
 from memqos.errors import MemqosError
 from memqos.kube.manifests import parse_manifests, read_sources

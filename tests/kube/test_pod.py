@@ -1,5 +1,6 @@
 import msgspec
 import pytest
+
 from memqos.errors import MemqosError
 from memqos.kube.pod import Pod, parse_pod
 
@@ -65,11 +66,13 @@ def test_a_limit_inherited_from_the_pod_is_not_the_containers_own():
 
 
 def test_a_mirror_pod_carries_the_uid_of_its_cgroup():
-    kept = {"kubernetes.io/config.mirror": "abc", "memqos.io/x": "1", "a.nri.io/pod": "2"}
+    kept = {"kubernetes.io/config.mirror": "ab" * 16, "memqos.io/x": "1", "a.nri.io/pod": "2"}
     result = pod({}, uid="mirror", annotations={**kept, "other": "dropped"})
-    assert (result.uid, result.api_uid, result.critical) == ("abc", "mirror", True)
+    assert (result.uid, result.api_uid, result.critical) == ("ab" * 16, "mirror", True)
     assert result.annotations == kept
     assert pod({}, uid="own", annotations={"kubernetes.io/config.hash": "abc"}).uid == "own"
+    claim = {"kubernetes.io/config.hash": "ab" * 16, "kubernetes.io/config.source": "file"}
+    assert pod({}, uid="own", annotations=claim).uid == "own"
 
 
 def test_container_status_survives_a_snapshot():

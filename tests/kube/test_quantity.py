@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, seed
 from hypothesis import strategies as st
+
 from memqos.errors import MemqosError
 from memqos.kube.quantity import LARGEST, parse_bytes, parse_quantity
 

@@ -1,6 +1,7 @@
 import re
 
 import pytest
+
 from memqos.errors import MemqosError
 from memqos.kube.settings import ignored_fields, parse_version, resolve_settings, validate
 from memqos.policy.versions import NEWEST_KNOWN, rules_for

@@ -2,6 +2,7 @@ import json
 
 import pytest
 import yaml
+
 from fake_api import fake_api, pod_object, wait_until, write_kubeconfig
 from memqos.errors import MemqosError
 from memqos.kube.api import ApiClient, ApiError
@@ -120,7 +121,7 @@ def test_a_pod_cannot_take_another_pods_uid(server, follow):
     server.send("ADDED", pod_object("b"))
     wait_until(lambda: "uid-b" in source.pods())
     assert source.pods()["uid-a"].name == "a"
-    assert source.take_deleted() == []
+    assert [pod.uid for pod in source.take_deleted()] == ["uid-impostor"]
 
 
 PODS = [pod_object("a") | {"kind": "Pod"}, pod_object("b") | {"kind": "Pod"}]

@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given, seed
 from hypothesis import strategies as st
+
 from memqos.policy.effective import Level, effective_protection
 
 

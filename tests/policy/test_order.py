@@ -1,4 +1,5 @@
 import pytest
+
 from memqos.kube.pod import Container, Pod, QosClass
 from memqos.kube.settings import resolve_settings
 from memqos.policy.order import cpu_shares, eviction_order, kill_order

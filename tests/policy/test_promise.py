@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+
 from memqos.kube.pod import parse_pod
 from memqos.kube.settings import parse_version, resolve_settings, validate
 from memqos.policy.promise import Machine, kubelet_view, promise_node, promise_pod

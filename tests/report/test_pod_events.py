@@ -1,6 +1,7 @@
 import threading
 
 import pytest
+
 from fake_api import fake_api, wait_until, write_kubeconfig
 from memqos.kube.api import ApiClient
 from memqos.kube.pod import Pod

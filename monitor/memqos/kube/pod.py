@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
@@ -28,6 +29,7 @@ _KEPT_ANNOTATIONS = (
     "io.kubernetes.cri-o.UnifiedCgroup",
     "run.oci.systemd.subgroup",
 )
+_CONFIG_HASH_FORM = re.compile(r"[0-9a-f]{32}")
 _NRI_DOMAIN = ".nri.io"
 CONTAINER_LISTS: dict[str, ContainerKind] = {
     "initContainers": "init",
@@ -327,13 +329,14 @@ def _parse_pod(obj: Mapping[str, Any]) -> Pod:
         if key.startswith(_KEPT_ANNOTATIONS) or key.partition("/")[0].endswith(_NRI_DOMAIN)
     }
     static = CONFIG_MIRROR in annotations or annotations.get(CONFIG_SOURCE, "api") != "api"
-    config_hash = annotations.get(CONFIG_MIRROR) or annotations.get(CONFIG_HASH)
+    # Any pod can carry the other annotations, but a kubelet never runs one that has this.
+    config_hash = annotations.get(CONFIG_MIRROR, "")
     api_uid = str(metadata.get("uid") or "")
     phase = str(status.get("phase") or "")
     # Pods have a generation from 1.33. Before that, any pod that could be resized may have been.
     generation = metadata.get("generation")
     return Pod(
-        uid=config_hash if static and config_hash else api_uid,
+        uid=config_hash if static and _CONFIG_HASH_FORM.fullmatch(config_hash) else api_uid,
         api_uid=api_uid,
         namespace=str(metadata.get("namespace") or "default"),
         name=str(metadata.get("name") or ""),

@@ -93,10 +93,7 @@ class PodStore(ABC):
         self._good_at, self._healthy, self.problem = time.monotonic(), True, problem
 
     def _replace(self, pods: Iterable[Pod]) -> None:
-        fresh: dict[str, Pod] = {}
-        for pod in pods:
-            if _may_replace(fresh.get(pod.uid), pod):
-                fresh[pod.uid] = pod
+        fresh = {pod.uid: pod for pod in pods}
         with self._lock:
             old = self._pods
             self._deleted.extend(pod for uid, pod in old.items() if uid not in fresh)
@@ -110,8 +107,7 @@ class PodStore(ABC):
 
     def _put(self, pod: Pod) -> None:
         with self._lock:
-            old = self._pods.get(pod.uid)
-            if old == pod or not _may_replace(old, pod):
+            if self._pods.get(pod.uid) == pod:
                 return
             self._pods[pod.uid] = pod
         self._notify()
@@ -129,8 +125,3 @@ class PodStore(ABC):
             self._on_change()
         except Exception:
             log.exception("A change of pods could not be passed on.")
-
-
-def _may_replace(old: Pod | None, new: Pod) -> bool:
-    """A static pod's UID comes from an annotation, with which a pod could claim another's."""
-    return old is None or old.static or not new.static
