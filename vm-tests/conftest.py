@@ -5,6 +5,7 @@ import os
 import secrets
 
 import pytest
+
 from harness import Guest, Memqos, Prometheus, QuickNode, RealNode, Unavailable, kube_assets
 from harness.kernels import KERNELS
 from harness.real_node import DEFAULT_VERSION
@@ -129,7 +130,9 @@ def guest(request, guests):
     real = request.node.get_closest_marker("real")
     with _skip_if_unavailable():
         if real:
-            kube_assets.binaries_disk(_arguments(request.node, "real").get("version", DEFAULT_VERSION))
+            kube_assets.binaries_disk(
+                _arguments(request.node, "real").get("version", DEFAULT_VERSION)
+            )
         request.node.stash[GUEST] = guests.get(REAL_NODE_MIB if real else 1024)
     return request.node.stash[GUEST]
 

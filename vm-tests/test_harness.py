@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from harness import MIB, PROJECT, CommandError, PodSpec, Resources, wait_until, workloads
 from harness.quick_node import PODS_FILE
 

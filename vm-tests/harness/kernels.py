@@ -34,9 +34,10 @@ def fetch(name: str) -> Path:
         if not releases:
             raise Unavailable(f"The mirror's {suite} has no kernel {name}.")
         release = max(releases, key=lambda text: [int(n) for n in re.findall(r"\d+", text)])
-        # Newer kernels are split in two, and linux-image only depends on the parts.
-        parts = {f"linux-binary-{release}", f"linux-modules-{release}"}
-        packages = parts if parts <= available else {f"linux-image-{release}"}
+        # Newer kernels come in parts, and linux-image only depends on the parts.
+        parts = {f"linux-{part}-{release}" for part in ("base", "binary", "modules")}
+        split = f"linux-binary-{release}" in available
+        packages = parts & available if split else {f"linux-image-{release}"}
         host("apt-get", *apt, "download", *packages, cwd=work)
         for package in work.glob("*.deb"):
             host("dpkg-deb", "-x", package, work / "files")
