@@ -1,10 +1,18 @@
 """The entry point."""
 
-from memqos.cli.main import cli
+import sys
 
 
 def main() -> None:
-    cli(prog_name="memqos")
+    # The usual way to start the daemon skips the command-line library and a second interpreter.
+    if sys.argv[1:] == ["run"]:
+        from memqos.daemon import serve
+
+        serve(None)
+    else:
+        from memqos.cli.main import cli
+
+        cli(prog_name="memqos")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Wiring and the loop. `memqos run` replaces itself with this module."""
+"""Wiring and the loop."""
 
 import gc
 import logging
@@ -138,11 +138,11 @@ def _open_tracer(config_path: Path | None) -> Tracer | None:
     return None
 
 
-def main() -> None:
+def serve(config_path: Path | None) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(message)s")
     log.setLevel(logging.INFO)
     try:
-        Daemon(Path(sys.argv[1]) if sys.argv[1:] else None).run()
+        Daemon(config_path).run()
     except MemqosError as error:
         log.error("Error: %s\n%s", error.problem, error.remedy)
         sys.exit(2)
@@ -151,4 +151,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    serve(Path(sys.argv[1]) if sys.argv[1:] else None)
