@@ -159,7 +159,7 @@ groups:
       - alert: MemQoSStuckThrottled
         expr: |
           max by (cluster, node, namespace, pod, container) (
-            max_over_time(memqos_stuck{pod!="", reason="throttled"}[1m])
+            max_over_time(memqos_stuck{pod!="", reason="throttled"}[2m])
           )
         for: 5m
         labels:
@@ -175,7 +175,7 @@ groups:
       - alert: MemQoSThrashing
         expr: |
           max by (cluster, node, namespace, pod, container) (
-            max_over_time(memqos_stuck{pod!="", reason="thrashing"}[1m])
+            max_over_time(memqos_stuck{pod!="", reason="thrashing"}[2m])
           )
         for: 15m
         labels:
