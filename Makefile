@@ -67,3 +67,5 @@ demo: setup
 
 bench: setup
 	PYTHONPATH=vm-tests $(BIN)/python bench/run.py $(ARGS)
+
+include deploy/packaging.mk
