@@ -6,6 +6,8 @@ import re
 import shutil
 import signal
 import sys
+import textwrap
+import time
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -17,9 +19,10 @@ from memqos.units import format_bytes, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
-    from rich.table import Table
 
 WIDTH = 100
+STYLES = {"error": "bold red", "warning": "yellow", "info": "cyan"}  # By severity.
+Line = tuple[str, str | None]  # Text and its style.
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7e]+")
 
 output_option = click.option(
@@ -37,9 +40,9 @@ config_option = click.option(
 )
 
 
-def print_json(value: object) -> None:
+def print_json(value: object, *, one_line: bool = False) -> None:
     """Print Structs, mappings and lists as indented JSON, in ASCII that no terminal acts on."""
-    text = msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
+    text = msgspec.json.format(msgspec.json.encode(value), indent=-1 if one_line else 2).decode()
     click.echo(_BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text))
 
 
@@ -61,28 +64,66 @@ def console() -> "Console":
     return PipeAwareConsole(markup=False, highlight=False, emoji=False, width=width)
 
 
-def table(
-    headers: Sequence[str], rows: Iterable[Sequence[object]] = (), *, right: Collection[str] = ()
-) -> "Table":
-    """A borderless table of printable cells. Columns named in `right` hold figures."""
-    from rich.table import Table
-    from rich.text import Text
+class Page:
+    """Lines on standard output. Whatever a terminal would act on in them is spelt out."""
 
-    result = Table(box=None, pad_edge=False, header_style="bold")
-    for header in headers:
-        is_figure = header in right
-        result.add_column(
-            header, justify="right" if is_figure else "left", no_wrap=is_figure, overflow="fold"
-        )
-    for row in rows:
-        result.add_row(*(each if isinstance(each, Text) else printable(str(each)) for each in row))
-    return result
+    def __init__(self) -> None:
+        self._console = console()
+        self.is_terminal = self._console.is_terminal
+        self.is_interactive = sys.stdout.isatty() and not self._console.is_dumb_terminal
+
+    def line(self, text: str = "", style: str | None = None) -> None:
+        if style and self.is_terminal:
+            self._console.print(printable(text), style=style, soft_wrap=True)
+        else:
+            click.echo(printable(text))
+
+    def lines(self, lines: Iterable[Line]) -> None:
+        for text, style in lines:
+            self.line(text, style)
+
+    def say(self, text: str, style: str | None = None, indent: int = 0, label: str = "") -> None:
+        """A paragraph. `label` goes into the indent of its first line."""
+        for line in _wrap(text, self._console.width, indent):
+            self.line(label + line[len(label) :], style)
+            label = ""
+
+    def heading(self, title: str) -> None:
+        self.lines([("", None), (title, "bold")])
+
+    def section(self, title: str, paragraphs: Iterable[str]) -> None:
+        """Left out if it would be empty."""
+        for number, paragraph in enumerate(paragraphs):
+            if number == 0:
+                self.heading(title)
+            self.say(paragraph, indent=2)
+
+
+def _wrap(text: str, width: int, indent: int = 0) -> list[str]:
+    """Names and paths stay whole, so that they can be copied."""
+    lines = textwrap.wrap(
+        printable(text), max(width - indent, 1), break_long_words=False, break_on_hyphens=False
+    )
+    return [" " * indent + line for line in lines]
+
+
+def warn(notes: Iterable[str]) -> None:
+    for note in notes:
+        click.echo("\n".join(_wrap(note, WIDTH)), err=True)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def format_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 def aligned(
     headers: Sequence[str], rows: Iterable[Sequence[str]], *, right: Collection[str] = ()
 ) -> list[str]:
-    """Like `table`, as plain lines: far quicker for thousands of rows, and no name is ever split.
+    """A table as plain lines, in which no name is split. Columns named in `right` hold figures.
 
     A first cell that is too long gets a line of its own.
     """

@@ -9,6 +9,7 @@ import click
 
 from memqos.cli.output import config_option, output_option, print_json
 from memqos.cli.plan_json import plan_as_json
+from memqos.cli.source import from_option, load_snapshot, reading_the_node
 from memqos.documents import Source, read_stream
 from memqos.errors import MemqosError
 from memqos.kube.kubelet_config import read_config_file
@@ -88,6 +89,7 @@ def _parsed(parse: Callable[[str], Any]) -> Callable[[click.Context, click.Param
     "--page-size", metavar="BYTES", callback=_parsed(_page_size), help="4096 when not on a node."
 )
 @click.option("--swap", metavar="QUANTITY", callback=_parsed(parse_bytes), help="Swap space.")
+@from_option
 @config_option
 @output_option
 def command(
@@ -97,13 +99,14 @@ def command(
     capacity: int | None,
     page_size: int | None,
     swap: int | None,
+    file: Path | None,
     config: Path | None,
     output: str,
 ) -> None:
     """Show the cgroup values, CPU shares and kill order that a kubelet would give pods.
 
-    On a node, what you leave out is taken from that node, and the plan ends with what would
-    change there. Nothing is written.
+    On a node, or with --from, what you leave out is taken from that node, and the plan ends with
+    what would change there. Nothing is written.
 
     Exits with 1 if the kubelet would reject the configuration, and with 2 on bad input.
 
@@ -117,8 +120,8 @@ def command(
     warnings = []
     if fields == {}:
         warnings.append("The kubelet configuration is empty, so every setting has its default.")
-    node = None
-    if not (sources and fields is not None and kubelet_version and capacity):
+    node = load_snapshot(file, config).state if file else None
+    if not node and not (sources and fields is not None and kubelet_version and capacity):
         try:
             node = _survey(config)
         except MemqosError as error:
@@ -173,7 +176,8 @@ def _survey(config: Path | None) -> "NodeState":
     from memqos.config import load_config
     from memqos.survey import survey
 
-    return survey(load_config(config))
+    with reading_the_node():
+        return survey(load_config(config))
 
 
 def _doubts(node: "NodeState") -> list[str]:

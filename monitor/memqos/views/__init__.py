@@ -1,0 +1,1 @@
+"""What the read-only commands say about a snapshot. Nothing here does I/O."""
