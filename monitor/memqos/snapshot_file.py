@@ -111,6 +111,13 @@ def _flaws(snapshot: Snapshot) -> Iterator[str]:
     times = [state.taken_at, *(each.time for each in snapshot.incidents)]
     if not all(0 <= each < _LAST_TIME for each in (*times, daemon.started_at if daemon else 0)):
         yield "a time is out of range"
+    if not 0 <= (state.kubelet.settings.throttling_factor or 0) <= 1:
+        yield "the throttling factor is out of range"
+    sizes = [each.memory_request for pod in state.pods for each in pod.containers if each.running]
+    for activity in daemon.activity if daemon else ():
+        sizes += activity.recent_reclaim.values()
+    if not all(0 <= size < 2**62 for size in sizes):
+        yield "a size is out of range"
     if any(path != cgroup.path or path[:1] != "/" for path, cgroup in state.cgroups.items()):
         yield "a cgroup's path is wrong"
     tables = [

@@ -18,7 +18,7 @@ from memqos.cli.output import (
     print_json,
 )
 from memqos.cli.source import complete_pod, from_option, get_snapshot
-from memqos.policy.findings import Severity
+from memqos.policy.findings import Severity, amount
 from memqos.policy.verdicts import UNEXPECTED, Verdict
 from memqos.units import format_bytes, format_duration
 from memqos.views.chain import Link, Setting
@@ -70,7 +70,8 @@ def command(pod: str, file: Path | None, config: Path | None, output: str) -> No
     _print_incidents(page, story)
     page.section("When memory runs out", _ranks(story))
     page.section("Missing", story.missing)
-    page.section("Next step", story.next_steps or ["Nothing needs doing now."])
+    calm = "Nothing is urgent. Look at the findings." if story.findings else "Nothing needs doing."
+    page.section("Next step", story.next_steps or [calm])
 
 
 def _label(link: Link) -> str:
@@ -110,12 +111,16 @@ def _print_protection(page: Page, story: Explanation) -> None:
         page.heading(title)
         headers = ("CGROUP", "PROMISED", "CONFIGURED", "USED", "EFFECTIVE", "AT KUBEPODS")
         _print_table(page, headers, rows)
-        page.say(
+        note = (
             "Of what is used, EFFECTIVE is protected when the machine runs short, and AT KUBEPODS "
-            "when the pods reach the limit that they share.",
-            "dim",
-            indent=2,
+            "when the pods reach the limit that they share."
         )
+        if any((each.effective or 0) > amount(each.configured) for each in settings):
+            note += (
+                " What exceeds CONFIGURED is a share of a parent's spare protection, and goes when "
+                "a neighbour claims it."
+            )
+        page.say(note, "dim", indent=2)
 
 
 def _print_usage(page: Page, chain: Sequence[Link]) -> None:
@@ -138,7 +143,8 @@ def _print_findings(page: Page, story: Explanation) -> None:
     for each in story.findings:
         place = names.get(each.cgroup or "") or each.container or ("pod" if each.pod else "node")
         page.say(f"{each.severity}: {each.kind} ({place})", STYLES[each.severity], indent=2)
-        remedy = "" if each.remedy in story.next_steps else f" Remedy: {each.remedy}"
+        is_next = each.severity is Severity.ERROR or each.remedy in story.next_steps
+        remedy = "" if is_next else f" Remedy: {each.remedy}"
         page.say(each.message + remedy, indent=4)
 
 

@@ -18,7 +18,7 @@ _SECONDS_WITHOUT_DAEMON = 10
 # A look is followed by a pause at least this many times as long: the node may be struggling.
 _PAUSE_FACTOR = 4
 _SORT_KEYS = {order[0]: order for order in ORDERS}
-_HELP = "q quit  arrows scroll  c classes  sort: " + " ".join(f"[{o[0]}]{o[1:]}" for o in ORDERS)
+_HELP = "[q]uit [c]lasses  Sort: " + " ".join(f"[{o[0]}]{o[1:]}" for o in ORDERS)
 
 
 @click.command(short_help="Show every pod's memory, live.")
@@ -113,7 +113,7 @@ class _Session:
         shown = rows[first : first + room]
         place = f"Sorted by {self._order}."
         if len(rows) > room:
-            place += f" Lines {first + 1} to {first + len(shown)} of {len(rows)}."
+            place += f" Lines {first + 1} to {first + len(shown)} of {len(rows)}; arrows scroll."
         blank: list[Line] = [("", None)] * (room - len(shown))
         return [*top, *shown, *blank, (place, "dim"), legend(), (_HELP, "reverse")]
 

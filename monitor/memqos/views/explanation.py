@@ -125,7 +125,7 @@ def explain(snapshot: Snapshot, text: str) -> Explanation:
         incidents=incidents,
         eviction_rank=_eviction_rank(view, views, state) if view and view.containers else None,
         kill_ranks=_kill_ranks(view, views, state) if view else {},
-        next_steps=list(dict.fromkeys(case.next_steps())),
+        next_steps=_without_repeats(list(case.next_steps())),
         missing=snapshot.missing,
     )
 
@@ -141,6 +141,21 @@ def bears_on(finding: Finding, pod: Pod, paths: list[str], floors: dict[str, Flo
     if finding.kind is Kind.PROTECTION_OFF:
         return pod.memory_request > 0
     return finding.kind in (Kind.KUBELET_CONFIG_CHANGED, Kind.KUBELET_TOO_NEW)
+
+
+def _without_repeats(steps: list[str]) -> list[str]:
+    distinct = dict.fromkeys(steps)
+    return [
+        step
+        for step in distinct
+        if not any(step.rstrip(".") in other for other in distinct if other != step)
+    ]
+
+
+def _place(finding: Finding) -> str:
+    if finding.container:
+        return f"In container {finding.container}"
+    return "In the pod's cgroup" if finding.pod else f"In {finding.cgroup}"
 
 
 def _phase(view: PodView | None) -> str:
@@ -222,7 +237,9 @@ class _Case(Struct):
         took = f"reclaim took {format_bytes(lost)} from under its floor"
         if errors := self._found(Severity.ERROR):
             harm = f" Recently, {took}." if lost else ""
-            return "broken", f"{errors[0].message}{harm}"
+            first = errors[0]
+            place = f"{_place(first)}, " if first.kind is Kind.DRIFT else ""
+            return "broken", f"{place}{first.message}{harm}"
         if breach := self._lost(Verdict.KERNEL_BREACH):
             return "breached", (
                 f"The files are right, yet the kernel took {format_bytes(breach)} from under this "
