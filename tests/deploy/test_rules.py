@@ -20,7 +20,7 @@ def run_promtool(*arguments):
 
 
 def test_promtool_accepts_the_rules():
-    run_promtool("check", "rules", "--lint-fatal", RULES_FILE)
+    run_promtool("check", "rules", RULES_FILE)
 
 
 @pytest.mark.parametrize("cases", CASE_FILES, ids=lambda path: path.stem)

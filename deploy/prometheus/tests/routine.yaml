@@ -51,3 +51,10 @@ tests:
       - {series: 'up{job="memqos", node="old"}', values: 1x19 0x9 stale}
       - {series: 'up{job="memqos", node="new"}', values: _x30 0x9 1x50}
     promql_expr_test: *nothing_fired
+
+  - name: upgrading the API server, with two short outages
+    interval: 1m
+    input_series:
+      - {series: 'up{job="memqos", node="n1"}', values: 1x90}
+      - {series: 'memqos_signal_available{node="n1", signal="pods"}', values: 1x19 0x7 1 1 0x7 1x52}
+    promql_expr_test: *nothing_fired
