@@ -40,10 +40,10 @@ def known_to_the_daemon(memqos, pod):
 
 
 def test_explain_names_the_writer_here_and_from_a_snapshot(quick_node, memqos, guest):
-    pod = quick_node.add_pod("db", {"app": Resources("64Mi", "128Mi")})
+    pod = quick_node.add_pod("db", {"app": Resources(limit="128Mi")})
     pod["app"].run(workloads.fill_cache(32))
     known_to_the_daemon(memqos, pod)
-    guest.run(f"busybox sh -c 'echo 0 > {pod.cgroup}/memory.low'")
+    guest.run(f"busybox sh -c 'echo 0 > {pod.cgroup}/memory.min'")
     wait_until(lambda: memqos.metrics().sum("memqos_finding", kind="drift", **pod.selector))
 
     memqos.cli("snapshot /run/node.json")
@@ -53,7 +53,7 @@ def test_explain_names_the_writer_here_and_from_a_snapshot(quick_node, memqos, g
         assert [link["name"] for link in story["chain"] if link["broken"]] == ["pod"]
         assert "Written by busybox" in story["summary"]
         app = story["chain"][-1]
-        assert app["files"]["memory.low"]["effective"] == 0
+        assert app["files"]["memory.min"]["effective_at_kubepods_limit"] == 0
         assert 31 * MIB <= app["usage"]["cache"] <= 34 * MIB
 
 

@@ -101,6 +101,15 @@ def test_what_the_daemon_saw(node, recent, verdict):
     assert (story["verdict"], story["history"]["recent_reclaim"]) == (verdict, recent)
 
 
+def test_heavy_stalls_are_harm_before_the_daemon_names_them(node):
+    node.add_pod("db", 64, 128)
+    seen = Activity(namespace="shop", pod="db", container="app", stall_rate=0.9)
+    with node.daemon(activity=(seen,)):
+        story, (row,) = node.json("explain", "db"), node.json("top")["pods"]
+    assert (story["verdict"], row["errors"]) == ("harmed", ["stalling"])
+    assert "lose 900 ms each second" in story["summary"]
+
+
 def test_what_is_not_traced_is_not_zero(node):
     node.add_pod("db", 64, 128)
     with node.daemon(signals=(), loader=None):

@@ -42,7 +42,7 @@ def test_orders(node, order, names):
     node.set(node.add_pod("d", 16, 64, used=4), {"memory.low": 0})
     activity = tuple(
         Activity(namespace="shop", pod=pod, container="app", reclaim_rate=rate, stall_rate=stall)
-        for pod, rate, stall in (("d", 2.0 * MIB, 0.1), ("b", 0.0, 0.5), ("a", 1.0, 0.0))
+        for pod, rate, stall in (("d", 2.0 * MIB, 0.1), ("b", 0.0, 0.4), ("a", 1.0, 0.0))
     )
     with node.daemon(activity=activity):
         assert "".join(row["pod"] for row in node.json("top", "--sort", order)["pods"]) == names
@@ -51,9 +51,12 @@ def test_orders(node, order, names):
 def test_a_pipe_gets_whole_names_within_100_columns(node):
     name = "long-" * 12 + "end"
     node.add_pod(name, 64, 64)
+    node.add_pod("coredns-7db6d8ff4d-abcde-0123", 16, 64)
     node.add_pod("hidden", namespace="other")
     text = node.run("top", "-n", "shop").stdout
     assert (f"shop/{name}" in text, "hidden" in text) == (True, False)
+    assert "Mi" in next(line for line in text.splitlines() if "coredns" in line)
+    assert "page_cache_oom_risk" in text
     assert max(map(len, text.splitlines())) <= 100
 
 

@@ -140,14 +140,14 @@ def _examine_state(state_dir: str) -> Check:
             probe.write(bytes(4096))
             os.fsync(probe.fileno())
     except OSError as error:
+        if isinstance(error, PermissionError) and os.geteuid():
+            return Check(name, Outcome.SKIPPED, "It needs root.")
         return Check(
             name,
             Outcome.FAILED,
             f"{folder} cannot be written: {error.strerror}. Incidents cannot be stored, and "
             "nothing is corrected.",
-            "Run it with sudo."
-            if isinstance(error, PermissionError) and os.geteuid()
-            else "Make room there and mount it for writing, or change `state_dir`.",
+            "Make room there and mount it for writing, or change `state_dir`.",
         )
     try:
         Journal(state_dir).reload()

@@ -61,9 +61,8 @@ def reading_the_node() -> Iterator[None]:
         if not isinstance(cause, PermissionError) or os.geteuid() == 0:
             raise
         raise MemqosError(
-            f"You are not root, and cannot read {cause.filename or 'a file'}. memqos needs the "
-            "kubelet's configuration and credentials, and its own state folder.",
-            "Run it with sudo. Examining a snapshot with --from needs no root.",
+            f"You are not root, and cannot read {cause.filename or 'a file'}.",
+            "Run it with sudo: memqos reads the kubelet's files and credentials, and its state.",
         ) from error
 
 

@@ -41,11 +41,12 @@ def legend() -> Line:
 
 
 def body(view: Overview, order: str, grouped: bool, width: int, shorten: bool) -> list[Line]:
-    """The column headers, then the rows. A name that is too long is shortened, or gets a line."""
+    """The column headers, then the rows. What is too long is shortened, or gets a line."""
     rows = in_order(view.pods, order)
     indent = "  " * grouped
     longest = max((len(indent + printable(row.name)) for row in rows), default=0)
-    name_width = max(min(longest, width - _FIGURES_WIDTH - _ROOM_FOR_FINDINGS), _NARROWEST_NAME)
+    spare = width - _FIGURES_WIDTH - (_ROOM_FOR_FINDINGS if shorten else len("FINDINGS"))
+    name_width = max(min(longest, spare), _NARROWEST_NAME)
     titles = _FIGURES.format("USED", "FLOOR", "LIMIT", "", "RECLAIM", "STALL")
     lines: list[Line] = [(f"{'POD':<{name_width}} {titles}FINDINGS", "bold")]
 
@@ -59,8 +60,11 @@ def body(view: Overview, order: str, grouped: bool, width: int, shorten: bool) -
             lines.append((name, style))
             name = ""
         start = f"{name:<{name_width}} {_figures([row], _compact(row.limit), bar(row))}"
-        notes = _fit([*row.errors, *row.warnings], width - len(start))
-        lines.append(((start + notes).rstrip(), style))
+        notes, room = [*row.errors, *row.warnings], width - len(start)
+        if notes and room < _ROOM_FOR_FINDINGS and not shorten:
+            lines.append((start.rstrip(), style))
+            start = indent + "  "
+        lines.append(((start + _fit(notes, width - len(start))).rstrip(), style))
 
     for qos_class in QosClass if grouped else (None,):
         members = [row for row in rows if qos_class in (None, row.qos_class)]

@@ -13,7 +13,7 @@ from memqos.policy.findings import Finding, Kind, Severity
 from memqos.policy.oom import OomCause
 from memqos.policy.order import eviction_order, kill_order
 from memqos.policy.pod_audit import Floor, audit_pod
-from memqos.policy.stalls import Stuck
+from memqos.policy.stalls import THROTTLED_SHARE, Stuck
 from memqos.policy.verdicts import UNEXPECTED, Verdict
 from memqos.report import metrics
 from memqos.report.incident import Incident, IncidentKind
@@ -32,7 +32,10 @@ _AFTER_A_KILL: dict[str, str] = {
     OomCause.NEIGHBOUR: "Give the neighbour a limit, or raise this pod's request.",
     OomCause.NODE: "Free memory on the node, or raise this pod's request.",
 }
+_STALLING = "stalling"
 _WHEN_STUCK: dict[str, str] = {
+    _STALLING: "If it is near its throttle line or limit, raise the limit. If not, `memqos top` "
+    "shows what else presses on the node.",
     Stuck.THROTTLED: "Raise the request or the limit, which moves memory.high up.",
     Stuck.THRASHING: "Raise the memory limit: the working set does not fit.",
 }
@@ -170,6 +173,11 @@ def total(activity: Sequence[Activity], metric: metrics.Metric) -> float:
     return sum(value for each in activity for value in each.totals.get(metric.name, {}).values())
 
 
+def distress(activity: Activity) -> str:
+    """Empty if there is none. The daemon takes a while to call a container stuck."""
+    return activity.stuck or _STALLING * (activity.stall_rate >= THROTTLED_SHARE)
+
+
 def recent_reclaim(activity: Sequence[Activity]) -> Counter[str]:
     return sum((Counter(each.recent_reclaim) for each in activity), Counter())
 
@@ -247,8 +255,11 @@ class _Case(Struct):
             )
         if lost:
             return "harmed", f"The files are right now, but while they were not, {took}."
-        if stuck := next((each for each in self.activity if each.stuck), None):
-            return "harmed", f"Container {stuck.container} is {stuck.stuck} now."
+        if slow := next(filter(distress, self.activity), None):
+            return "harmed", (
+                f"Container {slow.container} is {distress(slow)}: its tasks lose "
+                f"{format_duration(slow.stall_rate)} each second."
+            )
         if death:
             return "harmed", f"{format_duration(self.state.taken_at - death.time)} ago:{told}"
         return self._quiet_verdict()
@@ -260,7 +271,7 @@ class _Case(Struct):
             yield from known or ["Upgrade the kernel, or report this with a `memqos snapshot`."]
         elif self._lost(Verdict.MISCONFIGURED) and not self._found(Severity.ERROR):
             yield "Make sure that whatever changed the files does not do so again."
-        yield from (_WHEN_STUCK[a.stuck] for a in self.activity if a.stuck in _WHEN_STUCK)
+        yield from filter(None, (_WHEN_STUCK.get(distress(each)) for each in self.activity))
         if death := self._death():
             if death.kind == IncidentKind.EVICTION:
                 yield "Raise the request to what the pod uses: those over it are evicted first."

@@ -15,7 +15,7 @@ from memqos.policy.verdicts import UNEXPECTED
 from memqos.report import metrics
 from memqos.snapshot import Snapshot
 from memqos.views.chain import chain_paths
-from memqos.views.explanation import bears_on, recent_reclaim, total
+from memqos.views.explanation import bears_on, distress, recent_reclaim, total
 
 
 class Row(Struct, frozen=True, kw_only=True):
@@ -107,7 +107,7 @@ def _row(
     lost, kills = recent_reclaim(activity), int(total(activity, metrics.OOM_KILLS))
     errors = [verdict.value for verdict in UNEXPECTED if lost[verdict] >= INCIDENT_BYTES]
     errors += [each.kind.value for each in findings if each.severity is Severity.ERROR]
-    errors += [each.stuck for each in activity if each.stuck]
+    errors += filter(None, map(distress, activity))
     warnings = [f"{kills} OOM kill{'s' * (kills > 1)}"] if kills else []
     warnings += [each.kind.value for each in findings if each.severity is Severity.WARNING]
     traced = snapshot.daemon.signals if snapshot.daemon else ()
