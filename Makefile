@@ -66,6 +66,6 @@ demo: setup
 	$(BIN)/python vm-tests/demo.py $(ARGS)
 
 bench: setup
-	PYTHONPATH=vm-tests $(BIN)/python bench/run.py $(ARGS)
+	PYTHONPATH=vm-tests:tests $(BIN)/python bench/run.py $(ARGS)
 
 include deploy/packaging.mk

@@ -16,6 +16,7 @@ MARKERS = (
     "quick(version, config, driver, limit, oom_policy): arguments for QuickNode",
     "kernel(*names): runs only on these kernels",
     "slow: runs only with --slow, as in `make test-all`",
+    "soak: runs only with --soak",
 )
 MGLRU = "/sys/kernel/mm/lru_gen/enabled"
 GUEST = pytest.StashKey[Guest]()
@@ -32,6 +33,7 @@ def pytest_addoption(parser):
     add("--loader", choices=("auto", "bcc", "libbpf"))
     add("--probes", choices=("fentry", "kprobe"))
     add("--slow", action="store_true", help="also run the scenarios marked slow")
+    add("--soak", type=float, metavar="MINUTES", help="also run the soak, for this long")
 
 
 def pytest_configure(config):
@@ -52,7 +54,8 @@ def pytest_collection_modifyitems(config, items):
             raise pytest.UsageError(f"{item.nodeid} names a kernel that is not in {list(KERNELS)}.")
         wrong_kernel = only and config.option.kernel not in only.args
         too_slow = item.get_closest_marker("slow") and not config.option.slow
-        (dropped if wrong_kernel or too_slow else kept).append(item)
+        too_long = item.get_closest_marker("soak") and not config.option.soak
+        (dropped if wrong_kernel or too_slow or too_long else kept).append(item)
     config.hook.pytest_deselected(items=dropped)
 
     def node_needed(item):

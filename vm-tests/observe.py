@@ -1,6 +1,7 @@
 """What scenarios ask of memqos, through the interfaces that its users have."""
 
 import json
+from pathlib import Path
 
 from harness import MIB, wait_until, workloads
 
@@ -13,6 +14,8 @@ OOM_KILLS = "memqos_oom_kills_total"
 THROTTLED = "memqos_throttled_seconds_total"
 CORRECTIONS = "memqos_corrections_total"
 MGLRU = "/sys/kernel/mm/lru_gen/enabled"
+_VECTORS_FILE = Path(__file__).parents[1] / "tests/data/kubelet-vectors.json"
+VECTORS = {case["id"]: case for case in json.loads(_VECTORS_FILE.read_text())["cases"]}
 
 
 def relative(group):
@@ -22,8 +25,8 @@ def relative(group):
 
 def incidents(memqos, kind, **subject):
     files = (f"/var/lib/memqos/{name}.jsonl" for name in ("incidents.1", "incidents"))
-    lines = "".join(memqos.guest.read(path) for path in files if memqos.guest.exists(path))
-    records = (json.loads(line) for line in lines.splitlines() if line.endswith("}"))
+    data = b"".join(memqos.guest.read_bytes(path) for path in files if memqos.guest.exists(path))
+    records = (json.loads(line) for line in data.split(b"\n") if line.endswith(b"}"))
     return [each for each in records if ({"kind": kind} | subject).items() <= each.items()]
 
 
@@ -54,6 +57,10 @@ def await_finding(memqos, kind, present=True, timeout=60, **labels):
         timeout,
         f"the finding {kind} to {'appear' if present else 'clear'}",
     )
+
+
+def await_value(group, file, value, timeout=30):
+    wait_until(lambda: group.value(file) == value, timeout, f"{file} of {group} to be {value}")
 
 
 def await_known(memqos, *pods):
@@ -109,12 +116,32 @@ def uses_mglru(guest):
     return guest.exists(MGLRU) and bool(int(guest.read(MGLRU), 16) & 1)
 
 
-def press_node(guest, group=None):
+def press_node(guest, group=None, passes=2):
     """Read more than the machine holds. Twice, as pages read once go before anyone else's."""
-    script = workloads.fill_cache(guest.memory_mib, passes=2)
+    script = workloads.fill_cache(guest.memory_mib, passes=passes)
     (group or guest).run(script, timeout=300)
 
 
 def squeeze(container, mib):
     """Take so much anonymous memory for a moment that others' cache has to go."""
     container.run(workloads.touch_anonymous(mib), timeout=300)
+
+
+def start_with(memqos, **keys):
+    memqos.reset()
+    memqos.configure(**keys)
+    memqos.start()
+
+
+def settings_tree(node):
+    """Every memory setting at and under kubepods."""
+    files = ["min", "low", "high", "max", "oom.group", "swap.max", "swap.high"]
+    names = " -o ".join(f"-name memory.{name}" for name in files)
+    script = f"find {node.kubepods.cgroup} \\( {names} \\) -exec grep -H . {{}} +"
+    return dict(line.rsplit(":", 1) for line in node.guest.run(script).stdout.splitlines())
+
+
+def unit_properties(*groups):
+    names = "MemoryMin,MemoryLow,MemoryHigh,MemoryMax,MemorySwapMax"
+    units = " ".join(group.unit for group in groups)
+    return groups[0].guest.run(f"systemctl show -p {names} {units}").stdout

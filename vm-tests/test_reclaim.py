@@ -87,8 +87,8 @@ def test_node_wide_reclaim_is_counted_for_pods_and_for_the_rest(quick_node, memq
     reader = quick_node.add_pod("reader")
     await_known(memqos, reader)
     before = memqos.metrics().sum(RECLAIMED, pod="", qos_class="", scope="node")
-    guest.run(workloads.fill_cache(128))
     press_node(guest, reader["app"])
+    press_node(guest)
 
     metrics = await_counted(memqos, idle["app"], reader["app"])
     for pod in idle, reader:

@@ -3,6 +3,7 @@ import uuid
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
 from memqos.cgroups.layout import (
     Place,
     Role,

@@ -1,4 +1,5 @@
 import pytest
+
 from memqos.cgroups import files, tree
 from memqos.cgroups.files import Mount, find_mount
 from memqos.cgroups.tree import find_kubepods, read_cgroup, scan

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 from jeepney import HeaderFields, Parser, new_error, new_method_return
+
 from memqos.cgroups.units import Systemd
 from memqos.errors import MemqosError
 

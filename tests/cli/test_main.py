@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+
 from memqos import __version__
 from memqos.cli.main import cli
 

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+
 from memqos.cli import plan
 from memqos.cli.main import cli
 from memqos.errors import MemqosError

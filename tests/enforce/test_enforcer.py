@@ -168,9 +168,9 @@ def test_the_rate_is_limited(bench, monkeypatch):
 
 
 def test_only_one_process_may_write(bench):
-    with bench.journal.locked(wait=False) as first:
-        with Journal(str(bench.folder / "state")).locked(wait=False) as second:
-            assert (first, second) == (True, False)
+    other = Journal(str(bench.folder / "state"))
+    with bench.journal.locked(wait=False) as first, other.locked(wait=False) as second:
+        assert (first, second) == (True, False)
 
 
 def test_compaction_keeps_the_original_values(bench, pod, monkeypatch):

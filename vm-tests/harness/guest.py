@@ -22,6 +22,8 @@ CMDLINE = (
     "root=/dev/nvme0n1 rw console=ttyS0 loglevel=3 panic=-1 psi=1 systemd.show_status=0 "
     f"systemd.setenv=HARNESS_PORTS={channel.PORTS} "
     # These only save time under emulation.
+    # With fixed addresses, QEMU reuses its translation of a program from one run to the next.
+    "norandmaps "
     "mitigations=off init_on_alloc=0 audit=0 apparmor=0 no_timer_check cryptomgr.notests"
 )
 

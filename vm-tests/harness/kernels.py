@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from . import image
+from .archive import Archive
 from .cache import HarnessError, Unavailable, cached, digest, host
 
 # Short name: the suite, and a pattern for the release. The newest match is taken.
@@ -22,13 +22,11 @@ def fetch(name: str) -> Path:
     if name not in KERNELS:
         raise HarnessError(f"There is no kernel {name!r}. Choose from {', '.join(KERNELS)}.")
     suite, pattern = KERNELS[name]
-    debian = image.base()
 
     def build(out: Path) -> None:
         work = out / "apt"
-        apt = _private_apt(work, debian, suite)
-        host("apt-get", *apt, "update", "--error-on=any")
-        available = set(host("apt-cache", *apt, "pkgnames", "linux-").split())
+        archive = Archive(work, suite)
+        available = archive.names("linux-")
         wanted = re.compile(rf"linux-image-({pattern}-cloud-amd64)")
         releases = [match[1] for package in available if (match := wanted.fullmatch(package))]
         if not releases:
@@ -38,9 +36,7 @@ def fetch(name: str) -> Path:
         parts = {f"linux-{part}-{release}" for part in ("base", "binary", "modules")}
         split = f"linux-binary-{release}" in available
         packages = parts & available if split else {f"linux-image-{release}"}
-        host("apt-get", *apt, "download", *packages, cwd=work)
-        for package in work.glob("*.deb"):
-            host("dpkg-deb", "-x", package, work / "files")
+        archive.unpack(packages, work / "files")
         next(work.glob("files/**/vmlinuz*")).resolve().rename(out / "vmlinuz")
         (out / "lib/modules").mkdir(parents=True)
         next(work.glob(f"files/**/lib/modules/{release}")).rename(out / "lib/modules" / release)
@@ -48,25 +44,3 @@ def fetch(name: str) -> Path:
         host("rm", "-rf", work)
 
     return cached(f"kernel-{name}", digest(suite, pattern), build)
-
-
-def _private_apt(work: Path, debian: Path, suite: str) -> list[str]:
-    """Options that make apt use one suite, and leave the system's own state alone."""
-    (work / "lists/partial").mkdir(parents=True)
-    (work / "status").touch()
-    keyring = debian / "usr/share/keyrings/debian-archive-keyring.gpg"
-    mirror = (debian / "mirror").read_text()
-    (work / "sources.list").write_text(
-        f"deb [arch=amd64 signed-by={keyring}] {mirror} {suite} main\n"
-    )
-    settings = {
-        "Dir::Etc::SourceList": work / "sources.list",
-        "Dir::Etc::SourceParts": "/dev/null",
-        "Dir::State::Lists": work / "lists",
-        "Dir::State::Status": work / "status",
-        "Dir::Cache": work,
-        "Acquire::Languages": "none",
-        "Acquire::GzipIndexes": "false",
-        "APT::Sandbox::User": "root",  # apt's own user cannot reach a home directory
-    }
-    return [f"-o{key}={value}" for key, value in settings.items()]

@@ -15,6 +15,8 @@ from .manifests import IMAGE, NODE_NAME, Manifest, PodSpec, Resources
 DEFAULT_VERSION = "1.34"
 MEMORY_MIB = 2048
 GATE_ON = {"featureGates": {"MemoryQoS": True}}
+# Leaves pods about 550 MiB, so that they fill kubepods before the machine.
+SMALL_NODE = GATE_ON | {"systemReserved": {"memory": "1400Mi"}, "singleProcessOOMKill": True}
 # There is no scheduler and no pod network.
 SPEC_DEFAULTS = {"nodeName": NODE_NAME, "hostNetwork": True, "terminationGracePeriodSeconds": 1}
 STATUS_LISTS = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
