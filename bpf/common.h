@@ -31,6 +31,7 @@ struct task_state {
 	struct mem_cgroup *target;
 	u64 usage_before;
 	u64 reclaimed_before;
+	u64 pass_peak; /* the highest usage in this run of batches from one lruvec */
 	u64 stalled_since;
 	u64 stall_pages;
 	u64 high_since;
@@ -39,7 +40,7 @@ struct task_state {
 	struct mem_cgroup *written;
 	u64 value_before;
 	u32 file;
-	u32 open_pass;
+	u32 open_batch;
 };
 
 struct owner {

@@ -2,12 +2,11 @@
 /* Every difference between the two loaders, and between fentry and kprobes. */
 #pragma once
 
+/* Where in pt_regs a function's argument is. On x86-64 the first five are di, si, dx, cx, r8. */
 #if defined(TARGET_arm64)
-#define REGISTER_ARG0 0
-#define REGISTER_ARG1 1
+#define REGISTER(argument) (argument)
 #else
-#define REGISTER_ARG0 14 /* pt_regs.di */
-#define REGISTER_ARG1 13 /* pt_regs.si */
+#define REGISTER(argument) ((argument) < 4 ? 14 - (argument) : 9)
 #endif
 
 #ifdef WITH_BCC
@@ -90,10 +89,10 @@ typedef struct {
 	FENTRY(handler, "fentry", handler()) KPROBE(handler, handler())
 #define ON_ENTRY_1(handler)                                \
 	FENTRY(handler, "fentry", handler((void *)ctx[0])) \
-	KPROBE(handler, handler((void *)ctx[REGISTER_ARG0]))
-#define ON_ENTRY_2(handler)                                                \
-	FENTRY(handler, "fentry", handler((void *)ctx[0], (void *)ctx[1])) \
-	KPROBE(handler, handler((void *)ctx[REGISTER_ARG0], (void *)ctx[REGISTER_ARG1]))
+	KPROBE(handler, handler((void *)ctx[REGISTER(0)]))
+#define ON_ENTRY_2(handler, first, second)                                          \
+	FENTRY(handler, "fentry", handler((void *)ctx[first], (void *)ctx[second])) \
+	KPROBE(handler, handler((void *)ctx[REGISTER(first)], (void *)ctx[REGISTER(second)]))
 /* A kretprobe cannot see arguments, so no exit handler takes any. */
 #define ON_EXIT(handler) \
 	FENTRY(handler, "fexit", handler()) KPROBE(handler, handler())

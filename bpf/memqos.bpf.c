@@ -8,10 +8,13 @@
 #include "reclaim.h"
 #include "stall.h"
 
-ON_ENTRY_2(enter_lruvec)
+ON_ENTRY_2(enter_isolate, 1, 4)
+ON_TRACEPOINT(shrank_inactive, ctx[2])
+ON_ENTRY_2(enter_lruvec, 0, 1)
 ON_EXIT(leave_lruvec)
-ON_ENTRY_2(enter_mglru)
-ON_EXIT(leave_mglru)
+ON_ENTRY_2(enter_evict, 0, 1)
+ON_ENTRY_2(enter_sized_evict, 1, 2)
+ON_EXIT(leave_evict)
 
 ON_TRACEPOINT(begin_direct)
 ON_TRACEPOINT(end_direct)

@@ -1,35 +1,44 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
-/* Reclaim, charged to the cgroup that lost the pages and split at its request and its floor. */
+/*
+ * Reclaim, charged to the cgroup that lost the pages and split at its request and its floor.
+ * The hooks are on the batches that take pages, not on the kernel's visit to each cgroup: on a full
+ * node, nearly all visits take nothing.
+ */
 #pragma once
 
 #include "common.h"
 
 #define PF_KSWAPD 0x00020000
 
-enum pass { PASS_NONE, PASS_LRUVEC, PASS_GLOBAL_MGLRU };
+enum batch { BATCH_NONE, BATCH_CLASSIC, BATCH_MGLRU, BATCH_WHOLE_PASS };
 
-INLINE void open_pass(struct lruvec *lruvec, struct scan_control *scan, struct mem_cgroup *target,
-		      enum pass pass)
+INLINE void open_batch(struct lruvec *lruvec, struct scan_control *scan, enum batch batch)
 {
 	struct layout *kernel = only_value(MAP(layout));
 	struct task_state *state = make_state();
 	struct mem_cgroup_per_node *node;
-	struct mem_cgroup *victim;
+	u64 usage;
 
 	if (!kernel || !state)
 		return;
-	if (state->open_pass)
-		COUNT_LOSS(lost_passes); /* a kretprobe ran out of instances */
-	state->lruvec = lruvec;
+	/* A kretprobe ran out of instances. A classic batch has none, and need not end. */
+	if (batch != BATCH_CLASSIC && state->open_batch == batch)
+		COUNT_LOSS(lost_passes);
+	state->open_batch = batch;
+	state->scan = scan;
+	if (state->lruvec != lruvec) {
+		state->lruvec = lruvec;
+		state->pass_peak = 0;
+	}
 	/* Read back from the map, it is a plain number, which the verifier lets us subtract from. */
 	node = *(void *volatile *)&state->lruvec - kernel->lruvec_in_node;
-	victim = READ(node->memcg);
-	state->scan = scan;
-	state->victim = victim;
-	state->target = target;
-	state->usage_before = READ_COUNTER(victim->memory.usage);
-	state->reclaimed_before = READ(scan->nr_reclaimed);
-	state->open_pass = pass;
+	state->victim = READ(node->memcg);
+	state->target = READ(scan->target_mem_cgroup);
+	state->usage_before = usage = READ_COUNTER(state->victim->memory.usage);
+	if (usage > state->pass_peak)
+		state->pass_peak = usage;
+	if (batch != BATCH_CLASSIC)
+		state->reclaimed_before = READ(scan->nr_reclaimed);
 }
 
 INLINE bool has_bit(void *base, u32 byte, u32 mask)
@@ -49,8 +58,8 @@ INLINE enum cause find_cause(struct task_state *state, struct layout *kernel)
 }
 
 /*
- * The lowest cgroup under the target that did not deliver the floor when the pass began, or 0.
- * The pass has since lowered each level's claim on its parent, so that much is added back.
+ * The lowest cgroup under the target that did not deliver the floor when the batch began, or 0.
+ * The batch has since lowered each level's claim on its parent, so that much is added back.
  */
 INLINE u64 find_short_cgroup(struct task_state *state, u64 floor, u64 pages, bool hard)
 {
@@ -91,32 +100,28 @@ INLINE u8 find_circumstances(struct task_state *state, struct layout *kernel)
 	return found;
 }
 
-/* Overshoot is forgiven only to a pass that began above the line. */
-INLINE u64 pages_under(u64 line, u64 usage, u64 pages, u64 overshoot)
+/* Overshoot is forgiven only to a pass, a run of batches, that began above the line. */
+INLINE u64 pages_under(u64 line, u64 usage, u64 peak, u64 pages, u64 overshoot)
 {
-	u64 forgiven;
+	u64 spared;
 
-	if (usage <= line)
-		return line ? pages : 0;
-	forgiven = usage - line + overshoot;
-	return line && pages > forgiven ? pages - forgiven : 0;
+	if (peak > line)
+		line -= smaller(line, overshoot);
+	spared = usage - smaller(usage, line);
+	return line ? pages - smaller(pages, spared) : 0;
 }
 
-INLINE void close_pass(enum pass pass)
+INLINE void charge_batch(struct task_state *state, u64 pages)
 {
 	struct layout *kernel = only_value(MAP(layout));
-	struct task_state *state = find_state();
 	struct tally_key key = { .kind = TALLY_RECLAIM };
-	u64 pages, usage, floor, under_request, under_floor;
+	u64 usage, peak, floor, under_request, under_floor;
 	struct cgroup *cgroup;
 	struct owner owner;
 	u32 promise;
 
-	if (!kernel || !state || state->open_pass != pass)
-		return;
-	state->open_pass = PASS_NONE;
-	pages = READ(state->scan->nr_reclaimed) - state->reclaimed_before;
-	if (!pages)
+	state->open_batch = BATCH_NONE;
+	if (!kernel || !pages)
 		return;
 	state->stall_pages += pages;
 
@@ -133,13 +138,16 @@ INLINE void close_pass(enum pass pass)
 	promise = owner.lines->promise;
 	floor = owner.lines->floor;
 	usage = state->usage_before;
+	peak = state->pass_peak;
 	if (owner.cgroup != cgroup) {
 		/* How a container shares its protection among its own cgroups is its affair. */
-		usage = READ_COUNTER(memory_controller(&owner.cgroup->subsys)->memory.usage) + pages;
+		usage = READ_COUNTER(memory_controller(&owner.cgroup->subsys)->memory.usage);
+		peak = usage += pages;
 		floor = 0;
 	}
-	under_request = pages_under(owner.lines->request, usage, pages, kernel->overshoot_pages);
-	under_floor = smaller(pages_under(floor, usage, pages, kernel->overshoot_pages), under_request);
+	under_request = pages_under(owner.lines->request, usage, peak, pages, kernel->overshoot_pages);
+	under_floor = pages_under(floor, usage, peak, pages, kernel->overshoot_pages);
+	under_floor = smaller(under_floor, under_request);
 
 	key.side = SIDE_ABOVE_REQUEST;
 	if (pages > under_request)
@@ -160,30 +168,51 @@ INLINE void close_pass(enum pass pass)
 	add_tally(&key, under_floor, 0);
 }
 
+INLINE void close_batch(enum batch batch)
+{
+	struct task_state *state = find_state();
+
+	if (state && state->open_batch == batch)
+		charge_batch(state, READ(state->scan->nr_reclaimed) - state->reclaimed_before);
+}
+
+/* shrink_inactive_list() is mostly inlined. It begins by isolating, and ends with a tracepoint. */
+INLINE void enter_isolate(struct lruvec *lruvec, struct scan_control *scan)
+{
+	open_batch(lruvec, scan, BATCH_CLASSIC);
+}
+
+INLINE void shrank_inactive(u64 pages)
+{
+	struct task_state *state = find_state();
+
+	if (state && state->open_batch == BATCH_CLASSIC)
+		charge_batch(state, pages);
+}
+
+/* Stands in for those two where the isolating function cannot be traced. */
 INLINE void enter_lruvec(struct lruvec *lruvec, struct scan_control *scan)
 {
-	open_pass(lruvec, scan, READ(scan->target_mem_cgroup), PASS_LRUVEC);
+	open_batch(lruvec, scan, BATCH_WHOLE_PASS);
 }
 
 INLINE void leave_lruvec(void)
 {
-	close_pass(PASS_LRUVEC);
+	close_batch(BATCH_WHOLE_PASS);
 }
 
-/*
- * Since Linux commit e4dde56cd208 ("mm: multi-gen LRU: per-node lru_gen_folio lists") (in v6.3),
- * machine-wide MGLRU reclaim bypasses shrink_lruvec(). With any other target, this function runs
- * inside shrink_lruvec() and is already counted.
- */
-INLINE void enter_mglru(struct lruvec *lruvec, struct scan_control *scan)
+INLINE void enter_evict(struct lruvec *lruvec, struct scan_control *scan)
 {
-	struct mem_cgroup *target = READ(scan->target_mem_cgroup);
-
-	if (!target || !parent_memcg(target))
-		open_pass(lruvec, scan, target, PASS_GLOBAL_MGLRU);
+	open_batch(lruvec, scan, BATCH_MGLRU);
 }
 
-INLINE void leave_mglru(void)
+/* The same function from v6.17, where the number to scan comes first. */
+INLINE void enter_sized_evict(struct lruvec *lruvec, struct scan_control *scan)
 {
-	close_pass(PASS_GLOBAL_MGLRU);
+	enter_evict(lruvec, scan);
+}
+
+INLINE void leave_evict(void)
+{
+	close_batch(BATCH_MGLRU);
 }

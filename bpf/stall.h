@@ -27,7 +27,10 @@ INLINE void begin_stall(void)
 {
 	struct task_state *state = make_state();
 
-	if (!state || state->high_since || state->written)
+	if (!state)
+		return;
+	state->pass_peak = 0;
+	if (state->high_since || state->written)
 		return;
 	state->stalled_since = bpf_ktime_get_ns();
 	state->stall_pages = 0;

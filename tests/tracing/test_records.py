@@ -28,6 +28,15 @@ ENUMS = {
 }
 
 
+def hooks_for(differences):
+    """Of a kernel that has every function, apart from those that are given as None."""
+    signatures = {
+        "evict_folios": ("nr_to_scan", "lruvec", "sc", "swappiness"),
+        "isolate_lru_folios": ("nr_to_scan", "lruvec", "dst", "nr_scanned", "sc", "lru"),
+    }
+    return hooks.choose_hooks(lambda name: (signatures | differences).get(name, ()))
+
+
 @pytest.fixture(scope="module")
 def btf(tmp_path_factory):
     """Of an object in which every shared type is in use."""
@@ -70,7 +79,8 @@ def test_maps_match(btf):
 def test_both_architectures_build_with_every_program(tmp_path):
     built = subprocess.run([sys.executable, BPF_DIR / "build.py", tmp_path], capture_output=True)
     assert (built.returncode, built.stderr) == (0, b"")
-    wanted = hooks.choose_hooks(lambda _: True) + hooks.choose_hooks(lambda f: f != "reclaim_high")
+    older = {"evict_folios": ("lruvec", "sc"), "isolate_lru_folios": None, "reclaim_high": None}
+    wanted = hooks_for({}) + hooks_for(older)
     objects = [tmp_path / f"memqos.{architecture}.bpf.o" for architecture in ("x86", "arm64")]
     assert objects[0].read_bytes() != objects[1].read_bytes()
     for path in objects:
@@ -87,12 +97,14 @@ def test_bcc_gets_each_field_at_the_kernels_offset(btf):
     ("absent", "blind"),
     [
         ((), set()),
-        (("try_to_shrink_lruvec", "lru_gen_online_memcg"), set()),
-        (("try_to_shrink_lruvec",), {"reclaim"}),
+        (("evict_folios", "lru_gen_init_lruvec"), set()),
+        (("evict_folios",), {"reclaim"}),
+        (("isolate_lru_folios",), set()),
+        (("isolate_lru_folios", "shrink_lruvec"), {"reclaim"}),
         (("reclaim_high", "__mem_cgroup_handle_over_high"), set()),
         (("__oom_kill_process",), {"oom_kills"}),
     ],
 )
 def test_a_function_that_was_inlined_makes_a_signal_missing(absent, blind):
-    handlers = {hook.handler for hook in hooks.choose_hooks(lambda name: name not in absent)}
+    handlers = {hook.handler for hook in hooks_for(dict.fromkeys(absent))}
     assert hooks.SIGNALS.keys() - hooks.visible_signals(handlers) == blind

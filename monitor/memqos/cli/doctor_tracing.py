@@ -2,23 +2,18 @@
 
 import os
 import re
-import resource
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from memqos.cli.doctor_node import Check, Outcome, failure
 from memqos.config import Config
 from memqos.errors import MemqosError
-from memqos.tracing import bcc_loader, libbpf_loader
+from memqos.tracing.attach import Method, require_bpffs, try_loading
 from memqos.tracing.btf import Btf
-from memqos.tracing.hooks import SIGNALS, Hook, Probes, choose_hooks, visible_signals
-from memqos.tracing.kernel_layout import describe_kernel
-from memqos.tracing.maps import PIN_ROOT, SHAPES, Map
+from memqos.tracing.hooks import SIGNALS, choose_hooks, visible_signals
+from memqos.tracing.maps import PIN_ROOT
 from memqos.tracing.pins import Attachment, current_attachment
-from memqos.tracing.sources import ARCH, PREBUILT_OBJECT, build_id
+from memqos.tracing.sources import ARCH, build_id
 
 LOCKDOWN = Path("/sys/kernel/security/lockdown")
 _CAP_SYS_ADMIN = 21
@@ -37,7 +32,7 @@ def examine_tracing(config: Config) -> Iterator[Check]:
     except MemqosError as error:
         yield failure("kernel", error)
         return
-    hooks = choose_hooks(lambda function: btf.function_id(function) is not None)
+    hooks = choose_hooks(btf.parameters)
     yield judge_signals(visible_signals({hook.handler for hook in hooks}))
     if any(check.outcome is Outcome.FAILED for check in needs):
         yield Check("loader", Outcome.SKIPPED, "It needs what failed above.")
@@ -49,14 +44,7 @@ def examine_tracing(config: Config) -> Iterator[Check]:
         remedy = "Remove them and load again: systemctl restart memqos-bpf"
         yield Check("pins", Outcome.FAILED, f"The pins in {PIN_ROOT} are damaged.", remedy)
         return
-    loader = config.loader
-    if loader == "auto":
-        loader = "libbpf" if PREBUILT_OBJECT.exists() else "bcc"
-    kinds: list[Probes] = ["fentry", "kprobe"] if config.probes == "auto" else [config.probes]
-    if pinned and (pinned.build, pinned.loader) == (build_id(), loader) and pinned.probes in kinds:
-        yield Check("loader", Outcome.OK, f"{loader} has loaded the programs, as {pinned.probes}.")
-    else:
-        yield _try_loading(btf, hooks, loader, kinds)
+    yield _examine_loader(btf, Method.of(config), pinned)
     yield judge_pins(pinned, build_id())
 
 
@@ -113,35 +101,19 @@ def judge_pins(pinned: Attachment | None, build: str) -> Check:
 
 
 def _examine_bpffs() -> Check:
-    folder = str(PIN_ROOT.parent)
-    mounts = psutil.disk_partitions(all=True)
-    if any((each.fstype, each.mountpoint) == ("bpf", folder) for each in mounts):
-        return Check("bpffs", Outcome.OK, f"Mounted at {folder}.")
-    remedy = f"Mount it: mount -t bpf bpf {folder}"
-    return Check("bpffs", Outcome.FAILED, f"It is not mounted at {folder}.", remedy)
+    try:
+        require_bpffs()
+    except MemqosError as error:
+        return failure("bpffs", error)
+    return Check("bpffs", Outcome.OK, f"Mounted at {PIN_ROOT.parent}.")
 
 
-def _try_loading(btf: Btf, hooks: list[Hook], loader: str, kinds: list[Probes]) -> Check:
-    """Put the programs through the verifier, on maps of their own. All goes when doctor exits."""
-    load = libbpf_loader.load if loader == "libbpf" else bcc_loader.load
-    with suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY,) * 2)
-    for probes in kinds:
+def _examine_loader(btf: Btf, method: Method, pinned: Attachment | None) -> Check:
+    if pinned and method.made(pinned):
+        found = f"has loaded the programs, as {pinned.probes}"
+    else:
         try:
-            describe_kernel(btf)
-            maps = {name: Map.create(name, shape).fd for name, shape in SHAPES.items()}
-            load(btf, maps, hooks, probes)
-            return Check("loader", Outcome.OK, f"{loader} can load the programs, as {probes}.")
+            found = f"can load the programs, as {try_loading(btf, method)}"
         except MemqosError as error:
             return failure("loader", error)
-        except KeyError as error:
-            problem = f"this kernel's types lack {error}"
-        except OSError as error:
-            problem = error.strerror or str(error)
-    return Check(
-        "loader",
-        Outcome.FAILED,
-        f"{loader} cannot load the programs: {problem}.",
-        "It needs Linux 5.10 or later with CONFIG_MEMCG, and fentry or kprobes. A new kernel may "
-        "need a new memqos.",
-    )
+    return Check("loader", Outcome.OK, f"{method.loader} {found}.")

@@ -7,7 +7,9 @@ import resource
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -29,24 +31,57 @@ Loader = Callable[[Btf, dict[str, int], list[Hook], Probes], dict[Hook, int]]
 _LOADERS: dict[str, Loader] = {"libbpf": libbpf_loader.load, "bcc": bcc_loader.load}
 
 
+class Method(NamedTuple):
+    """How the configuration says to load. Kinds of probe are tried in order."""
+
+    loader: str
+    kinds: tuple[Probes, ...]
+
+    @classmethod
+    def of(cls, config: Config) -> "Method":
+        usual = "libbpf" if PREBUILT_OBJECT.exists() else "bcc"
+        return cls(
+            usual if config.loader == "auto" else config.loader,
+            ("fentry", "kprobe") if config.probes == "auto" else (config.probes,),
+        )
+
+    def made(self, pinned: Attachment) -> bool:
+        is_this_build = (pinned.build, pinned.loader) == (build_id(), self.loader)
+        return is_this_build and pinned.probes in self.kinds
+
+
 def attach(config: Config) -> Attachment:
     """Attach this build, and only then remove any other, so that an upgrade misses nothing."""
     require_root("load BPF programs")
-    btf = Btf()
+    btf, method = Btf(), Method.of(config)
+    require_bpffs()
+    with _loading(), _exclusive():
+        pinned = current_attachment()
+        if pinned and method.made(pinned):
+            return pinned
+        maps = {name: Map.provide(name) for name in SHAPES}
+        _load(btf, method, maps, partial(_pin_links, method.loader))
+        attached = current_attachment()
+        assert attached
+        return attached
+
+
+def try_loading(btf: Btf, method: Method) -> Probes:
+    """Put the programs through the verifier, on maps of their own. All goes with this process."""
+    with _loading():
+        maps = {name: Map.create(name, shape) for name, shape in SHAPES.items()}
+        return _load(btf, method, maps, lambda *_: None)
+
+
+@contextmanager
+def _loading() -> Iterator[None]:
     if ARCH is None:
         raise MemqosError("BPF tracing is built only for x86-64 and arm64.")
-    _require_bpffs()
     # Before v5.11, maps count against this limit and not against the cgroup.
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY,) * 2)
-
-    loader = config.loader
-    if loader == "auto":
-        loader = "libbpf" if PREBUILT_OBJECT.exists() else "bcc"
-    kinds: list[Probes] = ["fentry", "kprobe"] if config.probes == "auto" else [config.probes]
     try:
-        with _exclusive():
-            return _attach(btf, loader, kinds)
+        yield
     except PermissionError as error:
         raise MemqosError(
             f"The kernel refused: {error.strerror}.",
@@ -56,7 +91,7 @@ def attach(config: Config) -> Attachment:
     except OSError as error:
         raise MemqosError(
             f"BPF tracing could not start: {error.strerror or error}.",
-            "It needs Linux 5.10 or later, with fentry or kprobes. `memqos doctor` shows more.",
+            "It needs Linux 5.10 or later, with fentry or kprobes.",
         ) from error
     except KeyError as error:
         raise MemqosError(
@@ -65,44 +100,44 @@ def attach(config: Config) -> Attachment:
         ) from error
 
 
-def _attach(btf: Btf, loader: str, kinds: list[Probes]) -> Attachment:
-    pinned = current_attachment()
-    if pinned and (pinned.build, pinned.loader) == (build_id(), loader) and pinned.probes in kinds:
-        return pinned
-
-    maps = {name: Map.provide(name) for name in SHAPES}
+def _load(
+    btf: Btf, method: Method, maps: dict[str, Map], use: Callable[[dict[Hook, int], Probes], None]
+) -> Probes:
+    """A kernel may take fentry programs and refuse only to attach them, which `use` does."""
     maps["layout"].write_only_value(bytes(describe_kernel(btf)))
-    descriptors = {name: found.fd for name, found in maps.items()}
-    hooks = choose_hooks(lambda function: btf.function_id(function) is not None)
-    for probes in kinds:
-        folder = PIN_ROOT / f"{build_id()}-{loader}-{probes}-{os.urandom(4).hex()}"
+    descriptors = {name: each.fd for name, each in maps.items()}
+    hooks = choose_hooks(btf.parameters)
+    for probes in method.kinds:
         try:
-            _pin_links(folder, _LOADERS[loader](btf, descriptors, hooks, probes), probes)
+            use(_LOADERS[method.loader](btf, descriptors, hooks, probes), probes)
             break
         except OSError as error:
-            shutil.rmtree(folder, ignore_errors=True)
-            if probes == kinds[-1]:
+            if probes == method.kinds[-1]:
                 raise
             log.warning("fentry is unavailable (%s); using kprobes", error)
-
-    _make_current(folder)
-    attached = current_attachment()
-    assert attached
-    return attached
+    return probes
 
 
-def _pin_links(folder: Path, programs: dict[Hook, int], probes: Probes) -> None:
+def _pin_links(loader: str, programs: dict[Hook, int], probes: Probes) -> None:
+    folder = PIN_ROOT / f"{build_id()}-{loader}-{probes}-{os.urandom(4).hex()}"
     folder.mkdir()
-    for hook, program in programs.items():
-        if probes == "kprobe" and hook.moment != "tracepoint":
-            link = attach_kprobe(hook, program)
-        else:
-            tracepoint = hook.target.encode() if hook.moment == "tracepoint" else None
-            opened = library().bpf_raw_tracepoint_open(tracepoint, program)
-            link = checked(opened, f"attach to {hook.target}")
-        pin(link, folder / hook.handler)
-        os.close(link)
-        os.close(program)
+    try:
+        for hook, program in programs.items():
+            link = _link(hook, program, probes)
+            pin(link, folder / hook.handler)
+            os.close(link)
+    except OSError:
+        shutil.rmtree(folder)
+        raise
+    _make_current(folder)
+
+
+def _link(hook: Hook, program: int, probes: Probes) -> int:
+    if probes == "kprobe" and hook.moment != "tracepoint":
+        return attach_kprobe(hook, program)
+    tracepoint = hook.target.encode() if hook.moment == "tracepoint" else None
+    opened = library().bpf_raw_tracepoint_open(tracepoint, program)
+    return checked(opened, f"attach to {hook.target}")
 
 
 def _make_current(folder: Path) -> None:
@@ -118,7 +153,7 @@ def _make_current(folder: Path) -> None:
             entry.unlink()
 
 
-def _require_bpffs() -> None:
+def require_bpffs() -> None:
     mounts = psutil.disk_partitions(all=True)
     if not any(m.fstype == "bpf" and m.mountpoint == str(PIN_ROOT.parent) for m in mounts):
         raise MemqosError(

@@ -36,6 +36,14 @@ class Btf:
     def function_id(self, name: str) -> int | None:
         return self._find(name, _FUNCTION)
 
+    def parameters(self, function: str) -> tuple[str, ...] | None:
+        """Their names. None for a function that has been inlined or renamed by the compiler."""
+        function_id = self.function_id(function)
+        if function_id is None:
+            return None
+        prototype = self._raw_words(function_id, 3)[2]
+        return tuple(self._name(label) for label, _ in self._entries(prototype, 2))
+
     def members(self, struct: str) -> dict[str, Member]:
         """By name, including those inside anonymous members. Empty if there is no such struct."""
         type_id = self._find(struct, _STRUCT)
@@ -67,8 +75,11 @@ class Btf:
         return str(self._libbpf.btf__name_by_offset(self._handle, offset).decode())
 
     def _words(self, type_id: int, count: int) -> list[int]:
-        resolved = self._libbpf.btf__resolve_type(self._handle, type_id)
-        address = self._libbpf.btf__type_by_id(self._handle, resolved)
+        """Of the type behind any typedef or qualifier."""
+        return self._raw_words(self._libbpf.btf__resolve_type(self._handle, type_id), count)
+
+    def _raw_words(self, type_id: int, count: int) -> list[int]:
+        address = self._libbpf.btf__type_by_id(self._handle, type_id)
         return list((ctypes.c_uint32 * count).from_address(address))
 
     def _kind(self, type_id: int) -> int:

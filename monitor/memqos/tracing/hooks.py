@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 Probes = Literal["fentry", "kprobe"]
 Moment = Literal["entry", "exit", "tracepoint"]
 
-# What can be seen, and the handlers that it cannot do without.
+# What can be seen, and the handlers that it cannot do without. Of A|B, either will do.
 SIGNALS = {
-    "reclaim": ("enter_lruvec", "leave_lruvec"),
+    "reclaim": ("enter_isolate|enter_lruvec",),
     "stalls": ("begin_direct", "end_direct", "begin_limit", "end_limit"),
     "throttling": ("leave_high", "enter_sleep", "leave_sleep"),
     "oom_kills": ("enter_decision", "enter_kill", "leave_decision"),
@@ -33,17 +33,20 @@ _TRACEPOINTS = {
     "end_limit": "mm_vmscan_memcg_reclaim_end",
     "begin_limit": "mm_vmscan_memcg_reclaim_begin",
 }
+# Where evict_folios() has its lruvec and its scan_control. They moved in v6.17.
+_EVICT_HANDLERS = {"enter_evict": (0, 1), "enter_sized_evict": (1, 2)}
+_ISOLATORS = ("isolate_lru_folios", "isolate_lru_pages")  # Renamed in v6.1.
 # Debian's 5.10 has reclaim_high() only as a renamed clone. The handler around it gained its
 # underscores in v6.18.
 _HIGH_HANDLERS = ("__mem_cgroup_handle_over_high", "mem_cgroup_handle_over_high")
 
 
-def choose_hooks(traceable: Callable[[str], bool]) -> list[Hook]:
+def choose_hooks(parameters: Callable[[str], tuple[str, ...] | None]) -> list[Hook]:
     """Exits come before their entries, so that no entry is ever left without its exit."""
     hooks = [Hook(handler, "tracepoint", name) for handler, name in _TRACEPOINTS.items()]
 
     def around(function: str, enter: str | None, leave: str | None) -> bool:
-        if not traceable(function):
+        if parameters(function) is None:
             return False
         if leave:
             hooks.append(Hook(leave, "exit", function))
@@ -51,10 +54,21 @@ def choose_hooks(traceable: Callable[[str], bool]) -> list[Hook]:
             hooks.append(Hook(enter, "entry", function))
         return True
 
-    # Where MGLRU has a machine-wide path of its own, counts without it would be silently short.
-    has_own_path = traceable("lru_gen_online_memcg")
-    if not has_own_path or around("try_to_shrink_lruvec", "enter_mglru", "leave_mglru"):
-        around("shrink_lruvec", "enter_lruvec", "leave_lruvec")
+    def takes_lruvec(function: str, at: int, scan_at: int) -> bool:
+        names = dict(enumerate(parameters(function) or ()))
+        return (names.get(at), names.get(scan_at)) == ("lruvec", "sc")
+
+    evicts = [name for name, at in _EVICT_HANDLERS.items() if takes_lruvec("evict_folios", *at)]
+    isolates = [name for name in _ISOLATORS if takes_lruvec(name, 1, 4)]
+    if evicts:
+        around("evict_folios", evicts[0], "leave_evict")
+    # If the kernel has MGLRU and it cannot be traced, any count would be silently short.
+    if evicts or parameters("lru_gen_init_lruvec") is None:
+        if isolates:
+            hooks.append(Hook("shrank_inactive", "tracepoint", "mm_vmscan_lru_shrink_inactive"))
+            around(isolates[0], "enter_isolate", None)
+        else:
+            around("shrink_lruvec", "enter_lruvec", "leave_lruvec")
 
     if not around("reclaim_high", "enter_high", "leave_high"):
         any(around(name, "enter_high_handler", "leave_high") for name in _HIGH_HANDLERS)
@@ -68,4 +82,8 @@ def choose_hooks(traceable: Callable[[str], bool]) -> list[Hook]:
 
 
 def visible_signals(handlers: set[str]) -> frozenset[str]:
-    return frozenset(name for name, needed in SIGNALS.items() if handlers.issuperset(needed))
+    return frozenset(
+        name
+        for name, needed in SIGNALS.items()
+        if all(handlers.intersection(each.split("|")) for each in needed)
+    )

@@ -13,7 +13,7 @@ from memqos.tracing.libbpf import checked, library
 
 PIN_ROOT = Path("/sys/fs/bpf/memqos")
 HASH, ARRAY, PERF_EVENT_ARRAY, LRU_HASH, RING = 1, 2, 4, 9, 27
-TASK_STATE_SIZE = 112
+TASK_STATE_SIZE = 120
 PENDING_KILL_SIZE = sizeof(records.Kill) + 24
 _BATCH = 256
 
