@@ -13,7 +13,7 @@ from memqos.kube.pod import Pod
 from memqos.live.activity import Activity, Status
 from memqos.node import NodeState
 from memqos.policy.audit import audit, in_reading_order
-from memqos.policy.findings import Finding
+from memqos.policy.findings import Finding, Kind
 from memqos.report.incident import Incident
 from memqos.report.incident_log import read_incidents
 from memqos.tracing.hooks import SIGNALS
@@ -75,6 +75,25 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 
 def findings_at_a_look(state: NodeState, config: Config) -> list[Finding]:
     return in_reading_order(each for each in audit(state, config).findings if not each.patience)
+
+
+def findings_with_history(state: NodeState, config: Config) -> list[Finding]:
+    """One look, and what only a daemon can add if one answers: writers, and what has lasted."""
+    try:
+        status = ask_daemon(config.socket)
+    except MemqosError:
+        status = None
+    if status is None:
+        return findings_at_a_look(state, config)
+    state.writes = {
+        path: {file: write for file, write in writes.items() if write.after == now.values.get(file)}
+        for path, writes in status.state.writes.items()
+        if (now := state.cgroups.get(path))
+    }
+    lasting = {each.identity for each in status.findings}
+    seen = [f for f in audit(state, config).findings if not f.patience or f.identity in lasting]
+    rivals = [each for each in status.findings if each.kind is Kind.COMPETING_WRITER]
+    return in_reading_order([*seen, *rivals])
 
 
 def take_snapshot(config: Config, *, usage: bool = True, incidents: bool = True) -> Snapshot:

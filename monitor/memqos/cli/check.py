@@ -14,7 +14,7 @@ from memqos.config import load_config
 from memqos.errors import MemqosError
 from memqos.node import NodeState
 from memqos.policy.findings import Finding, Severity
-from memqos.snapshot import findings_at_a_look
+from memqos.snapshot import findings_with_history
 from memqos.survey import survey
 
 _SHOWN_PER_KIND = 5
@@ -40,7 +40,7 @@ def command(show_all: bool, file: Path | None, config: Path | None, output: str)
         with reading_the_node():
             settings = load_config(config)
             state = survey(settings)
-        findings = findings_at_a_look(state, settings)
+        findings = findings_with_history(state, settings)
     if output == "json":
         print_json({"node": state.name, "kubelet": state.kubelet.version, "findings": findings})
     else:

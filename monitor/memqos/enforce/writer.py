@@ -13,7 +13,7 @@ from memqos.cgroups.tree import SETTINGS
 from memqos.cgroups.units import Systemd
 from memqos.enforce.journal import Journal
 from memqos.errors import MemqosError
-from memqos.policy.corrections import WRITABLE_FILES, Correction
+from memqos.policy.corrections import WRITABLE_FILES, Correction, side_effects
 from memqos.policy.findings import amount
 
 
@@ -136,14 +136,9 @@ def _check_bounds(correction: Correction, kubepods: str) -> None:
 def _obstacle(
     held: dict[str, int | str] | None, values: dict[str, int | str | None], file: str
 ) -> str:
-    """Setting one property makes systemd rewrite all of the unit's memory files from its own."""
     if held is None:
         return "systemd could not be asked about the unit."
-    harmed = [
-        name
-        for name, value in held.items()
-        if name != file and values.get(name) not in (None, value)
-    ]
+    harmed = side_effects(held, values, file)
     return f"Setting systemd's property would also change {', '.join(harmed)}." if harmed else ""
 
 

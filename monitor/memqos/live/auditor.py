@@ -72,14 +72,12 @@ class Auditor:
 
     def _ripen(self) -> list[Finding]:
         now = time.monotonic()
-        shown = set(map(_identity, self.findings))
-        self._first_seen = {
-            key: self._first_seen.get(key, now) for key in map(_identity, self.audit.findings)
-        }
-        ripe_at = [self._first_seen[_identity(f)] + f.patience for f in self.audit.findings]
-        self.findings = [f for f, at in zip(self.audit.findings, ripe_at, strict=True) if at <= now]
+        shown, found = {each.identity for each in self.findings}, self.audit.findings
+        self._first_seen = {f.identity: self._first_seen.get(f.identity, now) for f in found}
+        ripe_at = [self._first_seen[each.identity] + each.patience for each in found]
+        self.findings = [each for each, at in zip(found, ripe_at, strict=True) if at <= now]
         self.due_at = min((at for at in ripe_at if at > now), default=float("inf"))
-        return [finding for finding in self.findings if _identity(finding) not in shown]
+        return [each for each in self.findings if each.identity not in shown]
 
     def _note_faults(self) -> None:
         now = time.monotonic()
@@ -107,11 +105,6 @@ class Auditor:
                 tracer.publish(cgroup.id, _lines(cgroup, floors[cgroup.id]))
             elif cgroup.id not in tracer.published and _is_landmark(cgroup):
                 tracer.publish(cgroup.id, _lines(cgroup, None))
-
-
-def _identity(finding: Finding) -> Hashable:
-    subject = (finding.namespace, finding.pod, finding.container)
-    return finding.kind, subject, finding.cgroup, finding.file, finding.actual
 
 
 def _own_faults(audit: PodAudit) -> Iterator[tuple[str, str]]:

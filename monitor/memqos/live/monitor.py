@@ -24,7 +24,7 @@ from memqos.live.polling import Polling
 from memqos.live.registry import Registry
 from memqos.live.stalls import Stalls
 from memqos.node import NodeState
-from memqos.policy.findings import Severity
+from memqos.policy.findings import Finding, Severity
 from memqos.policy.promise import Machine
 from memqos.policy.stalls import Stuck
 from memqos.report import metrics
@@ -38,8 +38,9 @@ from memqos.tracing.tracer import Tracer
 # How long a record waits for a name: while the pod list is current, and while it is not.
 NAME_SECONDS = 30
 NAME_SECONDS_WHILE_STALE = 600
-# An audit is followed by a pause this many times as long, which bounds its share of a CPU.
-_AUDIT_PAUSE_FACTOR = 10
+# Audits may take this share of a CPU, and save up this many seconds of it for a burst.
+_AUDIT_SHARE = 0.05
+_AUDIT_BURST_SECONDS = 0.5
 _LONGEST_AUDIT_PAUSE = 1.0
 
 
@@ -79,6 +80,7 @@ class Monitor:
 
         self._follow_kubelet(relocate=True)
         registry.written_directly.update(state.cgroups)
+        registry.newest_at_start = max(registry.by_id, default=0)
         self._missing = frozenset(SIGNALS) - (tracer.attachment.signals if tracer else frozenset())
         self._polling = Polling(self._missing, registry, auditor, ledger, reporter)
 
@@ -164,24 +166,35 @@ class Monitor:
         return NAME_SECONDS_WHILE_STALE if self._discovery.pods.stale_for() else NAME_SECONDS
 
     def _audit(self) -> None:
-        began = time.process_time()
+        began = time.thread_time()
         # A new kubelet's first writes must not be judged by the old one's settings.
         self._follow_kubelet(urgent="" in self._registry.touched_pods)
         self._corrector.follow_journal()
         auditor, pods = self._auditor, self._discovery.pods
         new = auditor.refresh()
-        for finding in new if pods.synced else ():
-            if finding.severity is Severity.ERROR or finding.writer:
-                cgroup = self._state.cgroups.get(finding.cgroup or "")
-                self._reporter.report(
-                    finding_incident(finding), self._registry.identify(cgroup).pod
-                )
+        if pods.synced:
+            self._report_findings(new)
         self._corrector.correct(auditor.audit, self._doubt())
         auditor.forget_harmless_writes()
         findings = [*auditor.findings, *self._corrector.findings] if pods.synced else []
         self._gauges.show_audit(auditor.pods, findings)
-        pause = min(_AUDIT_PAUSE_FACTOR * (time.process_time() - began), _LONGEST_AUDIT_PAUSE)
-        self._pause_until = time.monotonic() + pause * (not self._corrector.is_busy)
+        self._pace(time.thread_time() - began)
+
+    def _report_findings(self, new: list[Finding]) -> None:
+        """One write can be both drift and a voided promise, and is still one incident."""
+        told = set()
+        for finding in new:
+            place = finding.cgroup, finding.file
+            if (finding.severity is Severity.ERROR or finding.writer) and place not in told:
+                told.add(place)
+                pod = self._registry.identify(self._state.cgroups.get(finding.cgroup or "")).pod
+                self._reporter.report(finding_incident(finding), pod)
+
+    def _pace(self, spent: float) -> None:
+        now = time.monotonic()
+        saved_since = now - _AUDIT_BURST_SECONDS / _AUDIT_SHARE
+        paid_at = max(self._pause_until, saved_since) + spent / _AUDIT_SHARE
+        self._pause_until = min(paid_at, now + _LONGEST_AUDIT_PAUSE * (not self._corrector.is_busy))
 
     def _doubt(self) -> str:
         """Why the daemon's picture is not one to write by."""
@@ -248,7 +261,7 @@ class Monitor:
             if not totals or not subject.pod:
                 continue
             own = followed.get(subject)
-            window = own.last_window if own and own.last_window.seconds else None
+            reclaim_rate, stall_rate = own.rates() if own else (0.0, 0.0)
             activity.append(
                 Activity(
                     namespace=subject.namespace,
@@ -256,8 +269,8 @@ class Monitor:
                     container=subject.container,
                     totals=totals,
                     recent_reclaim=self._accounts.recent(subject),
-                    reclaim_rate=window.reclaimed / window.seconds if window else 0.0,
-                    stall_rate=(window.asleep + window.stalled) / window.seconds if window else 0.0,
+                    reclaim_rate=reclaim_rate,
+                    stall_rate=stall_rate,
                     stuck=own.stuck if own else None,
                 )
             )

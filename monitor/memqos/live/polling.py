@@ -27,7 +27,6 @@ class Polling:
         self._missing, self._registry, self._auditor = missing, registry, auditor
         self._ledger, self._reporter = ledger, reporter
         self._readings: dict[tuple[int, str], int] = {}
-        self._newest_at_start = max(registry.by_id, default=0)
 
     def poll(self) -> None:
         self._readings = {k: v for k, v in self._readings.items() if k[0] in self._registry.by_id}
@@ -54,8 +53,7 @@ class Polling:
         value = (read_keyed(self._registry.mount, cgroup.path, file) or {}).get(key)
         if value is None:
             return 0
-        # What happened before the daemon started is not news.
-        start = value if cgroup.id <= self._newest_at_start else 0
+        start = value if cgroup.id <= self._registry.newest_at_start else 0
         before = self._readings.get((cgroup.id, key), start)
         self._readings[cgroup.id, key] = value
         return value - before

@@ -55,6 +55,8 @@ class Registry:
         self.by_id: dict[int, Cgroup] = {}
         self.gone_cgroups: dict[int, tuple[Cgroup, float]] = {}
         self.resized_at: dict[str, float] = {}
+        # Ids only grow. What an older cgroup's files had counted before the daemon is not news.
+        self.newest_at_start = 0
         self._by_pod: dict[str, dict[int, Cgroup]] = defaultdict(dict)
         self._earlier_runs: dict[str, dict[str, str]] = {}  # Pod, container id: container name.
         # For the caller to take.

@@ -32,6 +32,16 @@ class Followed:
     stuck: Stuck | None = None
     stuck_since: float = 0.0
 
+    def rates(self) -> tuple[float, float]:
+        """Bytes and seconds lost each second. A window stays open until its turn to be read."""
+        seconds = time.monotonic() - self.began
+        window = self.window
+        if seconds < self.last_window.seconds:
+            window, seconds = self.last_window, self.last_window.seconds
+        return window.reclaimed / max(seconds, 1), (window.asleep + window.stalled) / max(
+            seconds, 1
+        )
+
 
 class Stalls:
     def __init__(self, registry: Registry, auditor: Auditor, ledger: Ledger, reporter: Reporter):
@@ -89,8 +99,9 @@ class Stalls:
         pages = stat.get("workingset_refault_file", 0) + stat.get("workingset_refault_anon", 0)
         pressure = read_pressure(mount, path)
         before = self._readings.get(cgroup_id)
-        pages_before, seconds_before = before or (0, 0.0)
-        self._readings[cgroup_id] = (pages, pressure[0] if pressure else 0.0)
+        reading = self._readings[cgroup_id] = (pages, pressure[0] if pressure else 0.0)
+        is_old = cgroup_id <= self._registry.newest_at_start
+        pages_before, seconds_before = before or (reading if is_old else (0, 0.0))
         refaulted = max(0, pages - pages_before) * mmap.PAGESIZE
         self._ledger.add(metrics.REFAULTED, subject, refaulted)
         if pressure:

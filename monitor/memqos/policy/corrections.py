@@ -1,6 +1,6 @@
 """The plan: which files to change, to what, why and in what order. It is only data."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import StrEnum
 
 from msgspec import Struct, structs
@@ -81,6 +81,15 @@ def unsure_ground(state: NodeState) -> str:
     if kubelet.settings.version > NEWEST_KNOWN:
         return f"The rules of kubelet {kubelet.version} are not known."
     return ""
+
+
+def side_effects(stored: Values, actual: Mapping[str, object], file: str) -> list[str]:
+    """Setting one property makes systemd rewrite all of the unit's memory files from its own."""
+    return [
+        name
+        for name, value in stored.items()
+        if name != file and actual.get(name) not in (None, value)
+    ]
 
 
 def in_safe_order(corrections: Iterable[Correction]) -> tuple[Correction, ...]:
@@ -202,8 +211,8 @@ def _change(
     if actual is None or cgroup.place.role is Role.OUTSIDE:
         return None
     if actual == target:
-        stored = state.unit_values.get(cgroup.path, {}).get(file, target)
-        if stored == target:
+        stored = state.unit_values.get(cgroup.path, {})
+        if stored.get(file, target) == target or side_effects(stored, cgroup.values, file):
             return None
         reason = reason or Reason.DRIFT
     # Lowering memory.high would make the writer, perhaps systemd, do the reclaim.

@@ -1,5 +1,6 @@
 """What an audit can find. Kinds are stable: alerts and scripts select by them."""
 
+from collections.abc import Hashable
 from enum import StrEnum
 from typing import Any
 
@@ -61,6 +62,12 @@ class Finding(Struct, frozen=True, kw_only=True):
     writer: Write | None = None
     # Seconds for which it must hold unchanged before it is reported. One look never suffices.
     patience: float = 0.0
+
+    @property
+    def identity(self) -> Hashable:
+        """The same for as long as the finding holds unchanged."""
+        subject = (self.namespace, self.pod, self.container)
+        return self.kind, subject, self.cgroup, self.file, self.actual
 
 
 def about(pod: Pod, container: str | None = None) -> dict[str, Any]:

@@ -100,10 +100,10 @@ def _classify(expectation: Expectation, history: History) -> tuple[Kind, Severit
 
 
 def unit_mismatches(cgroup: Cgroup, subject: dict[str, Any], state: NodeState) -> Iterator[Finding]:
-    stored = state.unit_values.get(cgroup.path, {})
+    stored, corrected = state.unit_values.get(cgroup.path, {}), state.corrected.get(cgroup.path, {})
     for file in (*_QOS_FILES, "memory.max"):
         actual = cgroup.values.get(file)
-        if file in stored and actual not in (None, stored[file]):
+        if file in stored and actual not in (None, stored[file], corrected.get(file)):
             setting = "Memory" + file.removeprefix("memory.").title()
             yield Finding(
                 kind=Kind.UNIT_PROPERTY_MISMATCH,

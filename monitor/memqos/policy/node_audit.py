@@ -26,7 +26,6 @@ from memqos.policy.mismatch import APPLY, Expectation, History, explain_mismatch
 from memqos.policy.pod_audit import PodAudit
 from memqos.policy.promise import NodePromise, Values, promise_node
 
-# A kubelet that has just started has not yet written its sums.
 KUBELET_START_SECONDS = 15.0
 
 
@@ -53,7 +52,7 @@ def audit_sums(pods: Sequence[PodAudit], state: NodeState, config: Config) -> It
     ]
     least = promise_node(certain, settings, state.machine)
     intent = intended_sums(pods, state, config) if config.mode == "enforce" else promise
-    starting = state.taken_at - state.kubelet.started_at < KUBELET_START_SECONDS
+    starting = _kubelet_is_starting(state)
 
     for level, path in tier_paths(state.kubepods).items():
         if (cgroup := state.cgroups.get(path)) is None:
@@ -134,7 +133,7 @@ def describe_shortfall(shortfall: Shortfall, pod: Pod | None, state: NodeState) 
     cgroup, file, write = shortfall.cgroup, shortfall.file, shortfall.write
     actual = cgroup.values[file]
     outside = cgroup.place.role is Role.OUTSIDE
-    starting = state.taken_at - state.kubelet.started_at < KUBELET_START_SECONDS and not write
+    starting = _kubelet_is_starting(state) and not write
     return Finding(
         kind=Kind.PROTECTION_DILUTED if actual else Kind.PROTECTION_VOIDED,
         severity=Severity.WARNING if state.kubelet.doubtful_files else Severity.ERROR,
@@ -149,6 +148,15 @@ def describe_shortfall(shortfall: Shortfall, pod: Pod | None, state: NodeState) 
         remedy=_outside_remedy(file, shortfall.needed) if outside else f"{APPLY}.",
         writer=write,
         patience=SUM_PATIENCE if shortfall.may_be_lag else KUBELET_START_SECONDS * starting,
+    )
+
+
+def _kubelet_is_starting(state: NodeState) -> bool:
+    """It writes its sums soon after it starts, and at the latest before it runs a new pod."""
+    started_at = state.kubelet.started_at
+    return state.taken_at - started_at < KUBELET_START_SECONDS and not any(
+        (pod.started_at or 0) > started_at and any(each.running for each in pod.containers)
+        for pod in state.pods
     )
 
 

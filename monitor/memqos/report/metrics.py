@@ -155,7 +155,9 @@ class Ledger:
         with self._lock:
             for own in self._series.values():
                 for (metric, _), series in own.items():
-                    unseen = series.born > last_scrape and metric.type == "counter"
+                    # LOST is the kernel's count, which carries on from one daemon to the next.
+                    counts_from_zero = metric.type == "counter" and metric is not LOST
+                    unseen = series.born > last_scrape and counts_from_zero
                     value = 0.0 if unseen else series.value
                     samples[metric.name].append(Sample(metric.name, series.labels, value))
         for metric in METRICS:

@@ -39,17 +39,28 @@ class _Handler(MetricsHandler):
     timeout = CONNECTION_SECONDS
 
     def do_GET(self) -> None:
-        last_scrape = float("inf")
-        if _SCRAPER_HEADER in self.headers:
-            scraper = (self.client_address[0], self.headers.get("User-Agent", "")[:100])
-            last_scrape = self.server.note_scrape(scraper)
+        began, is_scraper = time.monotonic(), _SCRAPER_HEADER in self.headers
+        scraper = (self.client_address[0], self.headers.get("User-Agent", "")[:100])
+        last_scrape = self.server.last_scrape(scraper) if is_scraper else float("inf")
         self.registry = CollectorRegistry()
         self.registry.register(_View(self.server.ledger, last_scrape))
         self.registry.register(self.server.process)
         super().do_GET()
+        # A scraper that gave up has not seen its zeros.
+        if is_scraper and time.monotonic() - began < _timeout(self.headers[_SCRAPER_HEADER]):
+            self.server.note_scrape(scraper, began)
+
+
+def _timeout(header: str) -> float:
+    try:
+        return float(header)
+    except ValueError:
+        return CONNECTION_SECONDS
 
 
 class MetricsServer(ThreadingHTTPServer):
+    request_queue_size = 64
+
     def __init__(self, config: Config, ledger: Ledger) -> None:
         host, _, port = config.listen.rpartition(":")
         self.address_family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
@@ -75,15 +86,15 @@ class MetricsServer(ThreadingHTTPServer):
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self.socket.bind(self.server_address)
 
-    def note_scrape(self, scraper: tuple[str, str]) -> float:
-        """Returns when it last came."""
-        now = time.monotonic()
+    def last_scrape(self, scraper: tuple[str, str]) -> float:
+        return self._scrapers.get(scraper, time.monotonic() - _NEWCOMER_SECONDS)
+
+    def note_scrape(self, scraper: tuple[str, str], began: float) -> None:
         with self._lock:
-            last = self._scrapers.pop(scraper, now - _NEWCOMER_SECONDS)
-            self._scrapers[scraper] = now
+            self._scrapers.pop(scraper, None)
+            self._scrapers[scraper] = began
             if len(self._scrapers) > _REMEMBERED_SCRAPERS:
                 del self._scrapers[next(iter(self._scrapers))]
-        return last
 
     def get_request(self) -> tuple[socket.socket, Any]:
         connection, address = super().get_request()
