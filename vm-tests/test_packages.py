@@ -153,7 +153,9 @@ def test_wheel_and_git_url_install_outside_the_checkout(bare_quick_node, guest, 
     )
     built = wheel.build()
     guest.write(f"/tmp/{built.name}", built.read_bytes())
-    host("git", "clone", "--bare", "--depth=1", PROJECT.as_uri(), tmp_path / "memqos.git")
+    # pip asks for a partial clone, and git recurses for ever on a shallow source that refuses.
+    served = ("--bare", "--config=uploadpack.allowFilter=true")
+    host("git", "clone", *served, PROJECT.as_uri(), tmp_path / "memqos.git")
     host("tar", "-C", tmp_path, "-cf", tmp_path / "git.tar", "memqos.git")
     guest.write("/tmp/git.tar", (tmp_path / "git.tar").read_bytes())
     guest.run("tar -C /srv --no-same-owner -xf /tmp/git.tar")
