@@ -5,27 +5,33 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export PYTHONUNBUFFERED := 1
 
 BIN := .venv/bin
-SCENARIOS := $(BIN)/pytest vm-tests -v -p no:cacheprovider $(ARGS)
-QUICK := $(SCENARIOS) -m 'not real'
+SCENARIOS := $(BIN)/pytest -v -p no:cacheprovider $(ARGS)
 # An emulated guest keeps one core busy.
 GUESTS ?= 2
 SIDE_BY_SIDE := --no-print-directory --keep-going --jobs=$(GUESTS)
 
-# The runs of test-all. Each is also a target, such as matrix-6.12.
-MATRIX := real 6.1 5.10 6.1-mglru 6.12 6.18 newest bcc-6.1 bcc-6.12 kprobe smp swap thp
-options.real := -m real --slow
-options.6.1 := --slow
-options.5.10 := --kernel 5.10
-options.6.1-mglru := --mglru on
-options.6.12 := --kernel 6.12
-options.6.18 := --kernel 6.18
-options.newest := --kernel newest --slow
-options.bcc-6.1 := --loader bcc
-options.bcc-6.12 := --kernel 6.12 --loader bcc
-options.kprobe := --probes kprobe
-options.smp := --cpus 2
-options.swap := --swap
-options.thp := --thp
+# The runs of test-all. Each is also a target, such as matrix-6.12. The first two run everything,
+# and most of the others what depends on the kernel.
+MATRIX := real 6.1 5.10 6.1-mglru 6.12 6.18 newest bcc-6.1 bcc-6.12 kprobe smp swap thp soak \
+	soak-classic
+TRACING := $(addprefix vm-tests/test_,reclaim.py kills.py stalls.py effective.py)
+COUNTING := vm-tests/test_reclaim.py -k 'own_limit or kubepods_limit or node_wide'
+options.real := vm-tests -m real --slow
+options.6.1 := vm-tests -m 'not real' --slow
+options.5.10 := $(TRACING) --kernel 5.10
+options.6.1-mglru := $(TRACING) --mglru on
+options.6.12 := $(TRACING) --kernel 6.12
+options.6.18 := $(TRACING) --kernel 6.18 vm-tests/test_dashboard.py \
+	vm-tests/test_findings.py::test_a_kernel_that_ignores_memory_min
+options.newest := $(TRACING) --kernel newest
+options.bcc-6.1 := $(COUNTING) --loader bcc
+options.bcc-6.12 := $(COUNTING) --kernel 6.12 --loader bcc
+options.kprobe := $(TRACING) --kernel 5.10 --probes kprobe
+options.smp := $(TRACING) --kernel newest --cpus 2
+options.swap := $(TRACING) --kernel newest --swap
+options.thp := $(TRACING) --kernel newest --thp
+options.soak := vm-tests/test_soak.py --kernel newest --mglru on --soak 30
+options.soak-classic := vm-tests/test_soak.py --kernel newest --mglru off --soak 10
 
 # Output is shown as it comes, with each line marked by its run.
 SHELL := bash
@@ -54,13 +60,13 @@ vm: setup
 	@$(MAKE) $(SIDE_BY_SIDE) vm-real vm-quick
 
 vm-quick: setup
-	$(QUICK) $(LABEL)
+	$(SCENARIOS) vm-tests -m 'not real' $(LABEL)
 
 vm-real: setup
-	$(SCENARIOS) -m real $(LABEL)
+	$(SCENARIOS) vm-tests -m real $(LABEL)
 
 matrix-%: setup
-	$(QUICK) $(or $(options.$*),$(error $* is not one of $(MATRIX))) $(LABEL)
+	$(SCENARIOS) $(or $(options.$*),$(error $* is not one of $(MATRIX))) $(LABEL)
 
 demo: setup
 	$(BIN)/python vm-tests/demo.py $(ARGS)

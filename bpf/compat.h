@@ -14,6 +14,9 @@
 #define DECLARE_MAP(name)
 #define MAP(name) ((void *)bpf_pseudo_fd(1, FD_##name))
 #define SECTION(name)
+/* bcc swaps in the older helpers when it cannot read kallsyms. Every supported kernel has these. */
+#undef bpf_probe_read_kernel
+#undef bpf_probe_read_kernel_str
 #else
 typedef unsigned char u8;
 typedef unsigned int u32;

@@ -117,7 +117,7 @@ INLINE void enter_kill(struct task_struct *task)
 	struct layout *kernel = only_value(MAP(layout));
 	u32 pid = READ(task->tgid);
 	struct kill *kill;
-	u64 count;
+	u64 count, slot;
 
 	/* During an upgrade two copies of this program see each call. */
 	if (!pending || !kernel || !pending->open || pid == pending->last_pid)
@@ -133,8 +133,10 @@ INLINE void enter_kill(struct task_struct *task)
 		if (pid == kill->processes[0].pid)
 			return; /* a group kill visits the chosen victim again */
 	}
+	/* Read again and masked, so that the bound is where the verifier can see it. */
+	slot = *(volatile u32 *)&kill->process_count & (MAX_PROCESSES - 1);
 	if (count < MAX_PROCESSES)
-		describe_process(&kill->processes[count], task);
+		describe_process(&kill->processes[slot], task);
 	kill->process_count++;
 }
 

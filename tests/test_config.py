@@ -43,6 +43,7 @@ def test_as_windows_saves_it(tmp_path, encoding):
         ("tiers: [{namespace: a, tier: gold}]", "tiers[0].tier cannot be"),
         ("tiers: [{namespace: a, tier: hard, labels: {a: 1}}]", "a mapping of text to text"),
         ("tiers: [{nmespace: a}]", 'unknown key "nmespace" in tiers[0]. Did you mean namespace?'),
+        ("tls: {certificate: /c, key: /k, client_ca: }", "tls.client_ca cannot be"),
         ("tiers: hard", "It must be a list, each item a mapping with namespace, tier, labels."),
     ],
 )

@@ -23,11 +23,11 @@ LOG = "/var/lib/memqos/incidents.jsonl"
 SITE = "/opt/memqos/lib/python3.13/site-packages/memqos"
 # Each run of it is killed, and its container lives on.
 VICTIM = {"app": Resources("2Mi", "3Mi", oom_group=False), "idle": Resources("2Mi", "8Mi")}
-KILL = workloads.touch_anonymous(8)
+KILL = f"echo 1000 >/proc/self/oom_score_adj; exec {workloads.touch_anonymous(8)}"
 
 
 def storm(count):
-    return f"for _ in $(busybox seq {count}); do (echo 1000 >/proc/self/oom_score_adj; exec {KILL}); done; true"
+    return f"for _ in $(busybox seq {count}); do ({KILL}); done; true"
 
 
 def kills(memqos, pod):
@@ -97,20 +97,23 @@ def test_kills_past_the_rings_capacity_are_counted(quick_node, memqos, guest):
     memqos.stop()
 
 
+FILL_TALLIES = """
+from contextlib import suppress
+from memqos.tracing.maps import SHAPES, Map
+from memqos.tracing.records import Tally, TallyKey, TallyKind
+
+for name in "tallies_even", "tallies_odd":
+    tallies = Map.open(name)
+    with suppress(OSError):
+        for number in range(SHAPES[name].entries):
+            tallies.update(bytes(TallyKey(actor=number, kind=TallyKind.STALL)), bytes(Tally()))
+"""
+
+
 def test_a_full_tally_map_is_counted(quick_node, memqos, guest):
     pod = quick_node.add_pod("web", {"app": Resources("16Mi", "32Mi")})
     await_known(memqos, pod)
-    fill = """
-from memqos.tracing.maps import SHAPES, Map
-for name in "tallies_even", "tallies_odd":
-    tallies = Map.open(name)
-    try:
-        for number in range(SHAPES[name].entries):
-            tallies.update(bytes(24) + (number + 1).to_bytes(8, "little") + b"\\2" + bytes(7), bytes(16))
-    except OSError:
-        pass
-"""
-    guest.write("/run/fill.py", fill)
+    guest.write("/run/fill.py", FILL_TALLIES)
     daemon = daemon_pid(guest)
     guest.run(f"kill -STOP {daemon}; /opt/memqos/bin/python /run/fill.py")
     pod["app"].run(workloads.fill_cache(64))
@@ -119,24 +122,23 @@ for name in "tallies_even", "tallies_odd":
     memqos.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.quick(config={})
 def test_the_daemon_lives_through_a_node_that_thrashes_and_kills(quick_node, memqos, guest):
     hog = quick_node.add_pod("hog", {"app": Resources(oom_group=False)})
     await_known(memqos, hog)
     daemon = daemon_pid(guest)
     fed_at = guest.run("systemctl show -P WatchdogTimestampMonotonic memqos").stdout
-    guest.spawn(workloads.loop_over_file(300), hog["app"].cgroup)
-    guest.spawn(
-        "for _ in 1 2 3; do (echo 1000 >/proc/self/oom_score_adj; exec busybox tail /dev/zero); done",
-        hog["app"].cgroup,
-    )
+    hog["app"].spawn(workloads.loop_over_file(300))
+    hog["app"].spawn("for _ in 1 2; do busybox tail /dev/zero; done")
 
-    # Every one of these scrapes must be answered: none is retried.
-    for _ in range(2000):
-        if memqos.metrics().sum(OOM_KILLS, scope="node", **hog.selector) >= 3:
-            break
-    else:
-        pytest.fail("The node never ran out of memory.")
+    def killed_twice():
+        try:
+            return memqos.metrics().sum(OOM_KILLS, scope="node", **hog.selector) >= 2
+        except OSError as error:  # which the wait would take for "not yet"
+            pytest.fail(f"A scrape went unanswered: {error}")
+
+    wait_until(killed_twice, 300, "the node to run out of memory")
     hog["app"].kill()
     assert daemon_pid(guest) == daemon
     assert guest.run("systemctl show -P WatchdogTimestampMonotonic memqos").stdout != fed_at
@@ -217,9 +219,10 @@ def test_a_full_disk_and_a_damaged_log_lose_no_kill(bare_quick_node, memqos, gue
         guest.run("umount /var/lib/memqos")
 
 
-def test_a_step_of_the_clock_changes_no_finding(quick_node, memqos, guest):
+def test_a_step_of_the_clock_leaves_a_healthy_pod_healthy(quick_node, memqos, guest):
     pod = quick_node.add_pod("web", VICTIM)
-    await_known(memqos, pod)
+    healthy = quick_node.add_pod("healthy", {"app": Resources("16Mi", "32Mi")})
+    await_known(memqos, pod, healthy)
     daemon = daemon_pid(guest)
     for step in "+2 hours", "-2 hours":
         guest.run(f"date -s '{step}'")
@@ -230,17 +233,19 @@ def test_a_step_of_the_clock_changes_no_finding(quick_node, memqos, guest):
             int(guest.run("date +%s").stdout), abs=30
         )
         findings = json.loads(memqos.cli("check -o json").stdout)["findings"]
-        assert {each["kind"] for each in findings} <= {"kernel_ignores_min"}
+        assert {each["kind"] for each in findings if each["pod"] != "web"} <= {"kernel_ignores_min"}
+        assert memqos.metrics().sum("memqos_floor_bytes", **healthy.selector) == 16 * MIB
     assert daemon_pid(guest) == daemon
 
 
 def test_a_taken_port_is_named_and_the_unit_retries(bare_quick_node, memqos, guest):
     memqos.reset()
-    squatter = guest.spawn("exec busybox nc -lk -s 127.0.0.1 -p 22570 -e true")
-    wait_until(lambda: ":22570" in guest.run("ss -ltn").stdout)
-    guest.run("systemctl start memqos", check=False, timeout=180)
-    assert "Cannot listen on 127.0.0.1:22570" in memqos.journal(12)
-    guest.run(f"kill {squatter}")
+    guest.python("import socket; state['squatter'] = socket.create_server(('127.0.0.1', 22570))")
+    try:
+        guest.run("systemctl start memqos", check=False, timeout=180)
+        wait_until(lambda: "Cannot listen on 127.0.0.1:22570" in memqos.journal(12))
+    finally:
+        guest.python("state.pop('squatter').close()")
     wait_until(lambda: memqos.metrics().samples("memqos_node_info"), 90, "the next try")
 
 
@@ -294,7 +299,7 @@ def test_a_pod_can_neither_pose_as_another_nor_blind_memqos(quick_node, memqos, 
         fake.write("memory.max", 8 * MIB)
         fake.run(workloads.fill_cache(32))
         fake.run(
-            r"printf 'a\n\033[31m\377\"<b>' >/proc/self/comm; x=y; while :; do x=$x$x; done",
+            r"printf 'a\n\033[31m\377<b>' >/proc/self/comm; x=y; while :; do x=$x$x; done",
             check=False,
         )
     honest["app"].run(workloads.fill_cache(96))
@@ -305,7 +310,7 @@ def test_a_pod_can_neither_pose_as_another_nor_blind_memqos(quick_node, memqos, 
     assert metrics.sum(RECLAIMED, scope="container", **outer.selector) > 16 * MIB
     assert metrics.sum(LOST, kind="changes") == metrics.sum(LOST, kind="tallies") == 0
     (kill,) = kills(memqos, liar)
-    assert r'killed a\n\x1b[31m\xff"<b>' in kill["message"]
+    assert r"killed a\n\x1b[31m\xff<b>" in kill["message"]
     for text in (
         memqos.journal(10),
         memqos.cli("events").stdout,

@@ -148,7 +148,7 @@ def test_wheel_and_git_url_install_outside_the_checkout(bare_quick_node, guest, 
         """set -e
         ln -s /mnt/index/git/usr/bin/git* /usr/local/bin
         ln -s /mnt/index/git/usr/lib/git-core /usr/lib
-        python3 -m venv --system-site-packages /opt/memqos""",
+        python3 -m venv /opt/memqos""",
         timeout=900,
     )
     built = wheel.build()

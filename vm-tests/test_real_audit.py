@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import MIB, PodSpec, Resources, wait_until
+from harness import MIB, PodSpec, Resources
 from harness.real_node import GATE_ON, SMALL_NODE
 from observe import (
     await_finding,
@@ -82,7 +82,7 @@ def node_variants():
                 yield pytest.param(version, marks=marks, id=f"{version}-{driver}-gate-{gate}")
 
 
-@pytest.mark.parametrize("version", node_variants())
+@pytest.mark.parametrize("version", list(node_variants()))
 def test_an_untouched_node_matches_the_model(real_node, memqos, guest, version):
     node = real_node
     classes = "/apis/node.k8s.io/v1/runtimeclasses"
@@ -155,10 +155,13 @@ def test_resize_rollback_and_return(real_node, memqos):
     assert web.status("app")["containerID"].endswith(web["app"].id)
 
     start_with(memqos)
+    for group in node.burstable, node.kubepods:  # as on a node that never had the gate on
+        group.set({"memory.min": 0})
     unprotected = node.add_pod("unprotected", {"app": Resources(limit="32Mi")})
     node.restart_kubelet(SMALL_NODE | GATE_ON)
     await_finding(memqos, "awaiting_recreation", **unprotected.selector)
-    wait_until(lambda: node.kubepods.value("memory.min") == (64 + 96 + 32 + 32) * MIB)
+    assert errors(check(memqos)) == []
+    await_value(node.kubepods, "memory.min", (64 + 96 + 32 + 32) * MIB, timeout=120)
     findings = check(memqos)
     assert errors(findings) == []
     assert select(findings, "awaiting_recreation", cgroup=relative(unprotected), actual=0)

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from harness import MIB, PodSpec, Resources, wait_until, workloads
-from harness.real_node import GATE_ON, SMALL_NODE
+from harness.real_node import SMALL_NODE
 from observe import (
     CORRECTIONS,
     await_incident,
@@ -49,6 +49,7 @@ def test_a_zeroed_protection_is_repaired_within_two_seconds(bare_real_node, memq
     wait_until(lambda: memqos.metrics().sum(CORRECTIONS, result="applied") == 4)
 
 
+@pytest.mark.slow
 @pytest.mark.real(config=GATE_OFF)
 def test_tiered_reservation_on_a_node_whose_kubelet_sets_none(bare_real_node, memqos, guest):
     node = bare_real_node
@@ -91,7 +92,7 @@ def test_tiered_reservation_on_a_node_whose_kubelet_sets_none(bare_real_node, me
     assert {v for path, v in settings_tree(node).items() if path in protection} == {"0"}
 
 
-@pytest.mark.real(config=GATE_OFF | GATE_ON)
+@pytest.mark.real(config=SMALL_NODE)
 def test_the_guard_saves_a_pod_that_reads_from_its_first_moment(bare_real_node, memqos):
     node = bare_real_node
     reader = {"app": Resources(limit="64Mi", command=workloads.fill_cache(512))}

@@ -53,7 +53,7 @@ def test_each_class_is_named_and_its_reclaim_counted(real_node, memqos, guest):
     gold["app"].run(workloads.fill_cache(256))
     report(gold, "container")
     silver["app"].run(workloads.fill_cache(200))
-    bronze["app"].run(workloads.fill_cache(400))
+    bronze["app"].run(workloads.fill_cache(700))
     for pod in silver, bronze:
         report(pod, "kubepods")
     press_node(guest, passes=1)

@@ -141,3 +141,25 @@ def test_without_btf_it_counts_from_files_and_says_so(bare_quick_node, memqos, g
         assert "Running without BPF" in log
     finally:
         guest.run(f"kill -9 {daemon}")
+
+
+WITHOUT_ISOLATORS = """
+from memqos.cli.main import cli
+from memqos.tracing import hooks
+
+hooks._ISOLATORS = ()
+cli(["attach"])
+"""
+
+
+def test_a_kernel_whose_isolating_function_is_inlined(bare_quick_node, memqos, guest):
+    memqos.reset()
+    guest.write("/run/attach.py", WITHOUT_ISOLATORS)
+    guest.run("/opt/memqos/bin/python /run/attach.py")
+    memqos.start()
+    assert guest.exists(f"{PINS}/current/enter_lruvec")
+    pod = bare_quick_node.add_pod("web", {"app": Resources("16Mi", "48Mi")})
+    pod["app"].run(workloads.fill_cache(128))
+    await_counted(memqos, pod["app"])
+    assert stolen(pod["app"]) > 64 * MIB
+    memqos.stop()

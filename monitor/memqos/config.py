@@ -35,7 +35,7 @@ Seconds = Annotated[int, Meta(ge=0, le=86400, description="whole seconds, from 0
 class Tls(Struct, frozen=True, forbid_unknown_fields=True):
     certificate: AbsolutePath
     key: AbsolutePath
-    client_ca: AbsolutePath | None = None
+    client_ca: AbsolutePath = ""  # Not nullable: a key left empty must not turn the check off.
 
 
 class TierRule(Struct, frozen=True, forbid_unknown_fields=True):

@@ -121,7 +121,7 @@ def _open_tracer(config_path: Path | None) -> Tracer | None:
     # As a service it may not load: memqos-bpf.service does, and has logged why if it could not.
     if _usable_attachment() is None and "MEMQOS_LOADED_BY_UNIT" not in os.environ:
         options = ["--config", str(config_path)] if config_path else []
-        subprocess.run([sys.executable, "-m", "memqos", "attach", *options], stdout=sys.stderr)
+        subprocess.run([sys.executable, "-Pm", "memqos", "attach", *options], stdout=sys.stderr)
     if attachment := _usable_attachment():
         try:
             return Tracer(attachment)

@@ -11,7 +11,7 @@ import pytest
 
 from fake_api import fake_api, pod_object, write_kubeconfig
 from memqos.errors import MemqosError
-from memqos.kube import credentials
+from memqos.kube import credentials, kubeconfig
 from memqos.kube.api import ApiClient, ApiError, NodeInfo
 
 V1 = "client.authentication.k8s.io/v1"
@@ -166,7 +166,7 @@ def test_a_token_file_is_read_again(server, connect, tmp_path):
 
 
 def test_the_service_account(secure, tmp_path, monkeypatch):
-    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", str(tmp_path))
+    monkeypatch.setattr(kubeconfig, "SERVICE_ACCOUNT", str(tmp_path))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(secure.server_port))
     with pytest.raises(MemqosError, match="no service account"):
@@ -220,5 +220,5 @@ def test_a_bad_kubeconfig_is_named(tmp_path, text):
 
 
 def test_pods_from_a_file_do_not_cost_the_client_library():
-    script = "import sys, memqos.kube.sources; sys.exit('lightkube' in sys.modules)"
+    script = "import sys, memqos.kube.sources; sys.exit('httpx2' in sys.modules)"
     assert subprocess.run([Path(sys.executable), "-c", script]).returncode == 0

@@ -108,6 +108,15 @@ def test_a_sum_that_lags_a_deletion_or_a_new_pod_needs_patience():
     assert found(state) == set()
 
 
+def test_a_kubelet_has_a_cycle_to_sum_the_pods_that_it_finds_running():
+    state = node(sized("db", 64, 64, age=500))
+    state.taken_at = state.kubelet.started_at + 55
+    tamper(state, KUBEPODS, "memory.min", 0, "kubelet")
+    assert found(state) == set()
+    state.taken_at += 30
+    assert ("drift", "error", KUBEPODS) in found(state)
+
+
 def test_a_resized_pod_does_not_excuse_a_sum_of_zero():
     state = node(structs.replace(sized("db", 64, 64), resized=True))
     put(state, KUBEPODS, {"memory.min": 32 * MIB})

@@ -29,7 +29,7 @@ def command(directory: Path, reload: bool) -> None:
     try:
         directory.mkdir(parents=True, exist_ok=True)
         for unit in sorted(source.iterdir()):
-            text = unit.read_text().replace(_PACKAGED_COMMAND, f'"{sys.executable}" -m memqos')
+            text = unit.read_text().replace(_PACKAGED_COMMAND, f'"{sys.executable}" -P -m memqos')
             (directory / unit.name).write_text(text)
             click.echo(f"Wrote {directory / unit.name}")
         if reload:

@@ -15,5 +15,6 @@ def command(config: Path | None) -> None:
     """Trace this node, serve metrics and log incidents."""
     # A fresh interpreter, so that the daemon does not carry the command-line libraries.
     os.execv(
-        sys.executable, [sys.executable, "-m", "memqos.daemon", *([str(config)] if config else [])]
+        sys.executable,
+        [sys.executable, "-P", "-m", "memqos.daemon", *([str(config)] if config else [])],
     )

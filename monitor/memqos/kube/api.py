@@ -78,7 +78,7 @@ class ApiClient:
     def __init__(
         self, kubeconfig: str | None, node_name: str | None, timeout: float = 10.0
     ) -> None:
-        # Imported here because it takes 9 MiB, which is wasted when pods come from a file.
+        # Imported here because it takes 4 MiB, which is wasted when pods come from a file.
         from memqos.kube.connection import Connection
 
         self._connection = Connection(kubeconfig, timeout)

@@ -1,7 +1,7 @@
 """Where the API server is, and the credential of the moment.
 
-lightkube reads the kubeconfig. Its own authentication is not used: it loads a certificate once,
-and knows neither v1 exec plugins nor those that give a certificate.
+The Kubernetes clients do not fit here. The official one alone outweighs the daemon's memory budget,
+and lightkube loads a certificate once and knows no v1 exec plugin.
 """
 
 import base64
@@ -12,18 +12,15 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import msgspec
-from lightkube import ConfigError, KubeConfig, SingleConfig
-from lightkube.config.models import User, UserExec
 
-from memqos.documents import read_bytes, read_mapping
+from memqos.documents import read_bytes
 from memqos.errors import MemqosError
+from memqos.kube.kubeconfig import Context, Plugin, read_kubeconfig, read_service_account
 from memqos.units import printable
 
-SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 EXEC_TIMEOUT = 30.0
 NODE_USER = "system:node:"
 _EXEC_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
@@ -99,13 +96,13 @@ class Credentials:
 
     def __init__(self, kubeconfig: str | None) -> None:
         self._kubeconfig = kubeconfig
-        self._issued: tuple[UserExec, _Issued] | None = None
+        self._issued: tuple[Plugin, _Issued] | None = None
 
     def current(self) -> tuple[Endpoint, str]:
         """The endpoint and the bearer token, which may be empty."""
         try:
             return self._current()
-        except (ConfigError, AttributeError, KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise MemqosError(
                 f"{self._kubeconfig} is not a usable kubeconfig: {printable(repr(error))}.",
                 "It needs a current-context, and the cluster and user that the context names.",
@@ -116,21 +113,23 @@ class Credentials:
         self._issued = None
 
     def _current(self) -> tuple[Endpoint, str]:
-        config, cluster = self._read_config()
-        user = config.user or User()
+        context = read_kubeconfig(self._kubeconfig) if self._kubeconfig else read_service_account()
+        cluster, user = context.cluster, context.user
+        if not cluster.server:
+            raise ValueError("the cluster has no server")
 
         def content(data: str | None, path: str | None) -> bytes:
             if data:
                 return base64.b64decode(data)
-            return read_bytes(Path(config.abs_file(path))) if path else b""
+            return read_bytes(context.resolve(path)) if path else b""
 
-        authority = content(config.cluster.certificate_auth_data, config.cluster.certificate_auth)
-        certificate = content(user.client_cert_data, user.client_cert)
+        authority = content(cluster.certificate_authority_data, cluster.certificate_authority)
+        certificate = content(user.client_certificate_data, user.client_certificate)
         key = content(user.client_key_data, user.client_key)
         token = content(None, user.token_file).decode() or user.token or ""
-        if user.exec and not token and not certificate:
-            if not (self._issued and self._issued[0] == user.exec and self._issued[1].is_fresh()):
-                self._issued = user.exec, _run_plugin(user.exec, config, cluster, authority)
+        if (plugin := user.plugin) and not token and not certificate:
+            if not (self._issued and self._issued[0] == plugin and self._issued[1].is_fresh()):
+                self._issued = plugin, _run_plugin(plugin, context, authority)
             issued = self._issued[1]
             token = issued.token
             certificate, key = (
@@ -140,64 +139,43 @@ class Credentials:
         if not re.fullmatch(r"[!-~]*", token.strip()):
             raise ValueError("the token holds characters that no token has")
         endpoint = Endpoint(
-            server=config.cluster.server,
-            server_name=cluster.get("tls-server-name"),
-            proxy=cluster.get("proxy-url") or None,
-            insecure=config.cluster.insecure,
+            server=cluster.server,
+            server_name=cluster.tls_server_name,
+            proxy=cluster.proxy_url or None,
+            insecure=cluster.insecure_skip_tls_verify,
             authority=authority,
             certificate=certificate,
             key=key,
         )
         return endpoint, token.strip()
 
-    def _read_config(self) -> tuple[SingleConfig, dict[str, Any]]:
-        """The current context, and its cluster as written, with the keys that lightkube drops."""
-        cluster: dict[str, Any] = {}
-        if self._kubeconfig is None:
-            try:
-                config = KubeConfig.from_service_account(SERVICE_ACCOUNT).get()
-            except (ConfigError, KeyError, OSError) as error:
-                raise MemqosError(
-                    "There is no kubeconfig, and no service account is mounted.",
-                    "Name a kubeconfig or a file of pods, or run memqos in a pod.",
-                ) from error
-        else:
-            document = read_mapping(self._kubeconfig)
-            document["users"] = document.get("users") or []
-            config = KubeConfig.from_dict(document, Path(self._kubeconfig).absolute()).get()
-            clusters = {each["name"]: each["cluster"] for each in document["clusters"]}
-            cluster = clusters[config.context.cluster] if config else {}
-            if not cluster.get("server"):
-                raise ValueError("the cluster has no server")
-        assert config is not None  # get() raises unless it is given a default.
-        return config, cluster
 
-
-def _run_plugin(
-    plugin: UserExec, config: SingleConfig, cluster: dict[str, Any], authority: bytes
-) -> _Issued:
-    assert config.fname is not None  # A service account has no plugin.
-    name = f"The credential plugin {printable(plugin.command)} of {config.fname}"
-    if plugin.apiVersion not in _EXEC_VERSIONS:
+def _run_plugin(plugin: Plugin, context: Context, authority: bytes) -> _Issued:
+    cluster = context.cluster
+    name = f"The credential plugin {printable(plugin.command)} of {context.file}"
+    if plugin.api_version not in _EXEC_VERSIONS:
         raise MemqosError(
-            f"{name} uses {printable(plugin.apiVersion)}.", f"Change it to {_EXEC_VERSIONS[0]}."
+            f"{name} uses {printable(plugin.api_version)}.", f"Change it to {_EXEC_VERSIONS[0]}."
         )
     about: dict[str, Any] = {
-        key: cluster[key] for key in ("server", "tls-server-name", "proxy-url") if key in cluster
+        "server": cluster.server,
+        "tls-server-name": cluster.tls_server_name,
+        "proxy-url": cluster.proxy_url,
     }
+    about = {key: value for key, value in about.items() if value}
     about["certificate-authority-data"] = authority
-    for extension in cluster.get("extensions") or ():
+    for extension in cluster.extensions or ():
         if extension["name"] == "client.authentication.k8s.io/exec":
             about["config"] = extension["extension"]
     request = {
-        "apiVersion": plugin.apiVersion,
+        "apiVersion": plugin.api_version,
         "kind": "ExecCredential",
         "spec": {"interactive": False, "cluster": about},
     }
-    command = config.abs_file(plugin.command) if "/" in plugin.command else plugin.command
+    command = str(context.resolve(plugin.command)) if "/" in plugin.command else plugin.command
     remedy = "Run it by hand as root; memqos's sandbox must let it read its files and connect."
     try:
-        status = config.fname.stat()
+        status = context.file.stat()
         if status.st_uid not in (0, os.geteuid()) or status.st_mode & 0o002:
             raise MemqosError(
                 f"{name} was not run, because another user can change that file.",

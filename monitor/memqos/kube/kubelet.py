@@ -88,7 +88,9 @@ def newer_files(process: KubeletProcess) -> list[str]:
 
     def changed(path: str) -> bool:
         try:
-            return Path(path).stat().st_mtime > process.started_at + 2 * _TICK
+            status = Path(path).stat()
+            # With no name left, it is a container's mount of a file that the host has replaced.
+            return status.st_mtime > process.started_at + 2 * _TICK or not status.st_nlink
         except FileNotFoundError:
             return path in process.config_files
         except OSError:

@@ -1,6 +1,7 @@
 """The metrics that describe how things stand, and the end of a deleted pod's series."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from memqos import __version__
 from memqos.cgroups.files import read_keyed, read_pressure
@@ -26,21 +27,17 @@ class Gauges:
     ) -> None:
         self._ledger, self._registry, self._config = ledger, registry, config
         self._attachment = attachment or Attachment("", "none", "none", frozenset())
-        self._opened: dict[str, PodAudit] = {}
+        self._shown: dict[str, PodAudit] = {}
 
     def show_audit(self, pods: dict[str, PodAudit], findings: Sequence[Finding]) -> None:
-        for uid, audit in pods.items():
-            if self._opened.get(uid) is not audit:
-                self._open_counters(audit)
-        self._opened = dict(pods)
-        self._ledger.replace(
-            metrics.FLOOR,
-            (
-                (Subject.of(audit.view.pod, name), (_PROTECTION[floor.file],), floor.size)
-                for audit in pods.values()
-                for name, floor in audit.floors.items()
-            ),
-        )
+        outdated = (each for uid, each in self._shown.items() if pods.get(uid) is not each)
+        fresh = (each for uid, each in pods.items() if self._shown.get(uid) is not each)
+        with self._ledger.at_once():
+            for subject, protection, _ in chain.from_iterable(map(_floors, outdated)):
+                self._ledger.discard(metrics.FLOOR, subject, protection)
+            for audit in fresh:
+                self._show_pod(audit)
+        self._shown = dict(pods)
         self._ledger.replace(
             metrics.FINDING, ((_subject(each), (each.kind, each.severity), 1) for each in findings)
         )
@@ -89,18 +86,25 @@ class Gauges:
             if subject.pod and name not in living and not lingers:
                 self._ledger.forget(subject)
 
-    def _open_counters(self, audit: PodAudit) -> None:
-        """At zero, but only those that can be traced: what is not seen is absent."""
+    def _show_pod(self, audit: PodAudit) -> None:
+        """Counters start at zero, but only those that can be traced: what is not seen is absent."""
         signals = self._attachment.signals
-        for name, floor in audit.floors.items():
-            subject = Subject.of(audit.view.pod, name)
+        for subject, protection, size in _floors(audit):
+            self._ledger.set(metrics.FLOOR, subject, size, protection)
             if "oom_kills" in signals:
                 self._ledger.add(metrics.OOM_KILLS, subject, 0, Scope.CONTAINER)
             if "throttling" in signals:
                 self._ledger.add(metrics.THROTTLED, subject, 0)
-            if "reclaim" in signals and floor.size:
+            if "reclaim" in signals and size:
                 for verdict in UNEXPECTED:
                     self._ledger.add(metrics.UNEXPECTED, subject, 0, verdict)
+
+
+def _floors(audit: PodAudit) -> list[tuple[Subject, str, int]]:
+    return [
+        (Subject.of(audit.view.pod, name), _PROTECTION[floor.file], floor.size)
+        for name, floor in audit.floors.items()
+    ]
 
 
 def _subject(finding: Finding) -> Subject:

@@ -4,6 +4,7 @@ import mmap
 import time
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -111,7 +112,8 @@ class Kills:
         processes = tuple(map(_process, record.processes[:count]))
         lived: tuple[str, ...] = ()
         if victim.pod and scope not in OWN_SCOPES:
-            lived = passed_over(victim.pod, self._rivals(record, limiter))
+            outlived = partial(self._outlived, wall_time(record.time), limiter)
+            lived = passed_over(victim.pod, self._registry.pods.values(), outlived)
         return OomKill(
             scope=scope,
             limiting_cgroup=limiter.path if limiter else None,
@@ -131,24 +133,19 @@ class Kills:
             trigger_is_own=trigger.pod is not None and trigger.pod is victim.pod,
             memory=memory,
             shmem_outside_container=max(0, (memory.shmem or 0) - (own.shmem or 0)),
-            passed_over=lived[:10],
+            passed_over=lived,
         )
 
-    def _rivals(self, record: records.Kill, limiter: Cgroup | None) -> list[Pod]:
-        """Pods under the same limit with a container that ran before the kill and still does."""
-        registry, at = self._registry, wall_time(record.time)
+    def _outlived(self, at: float, limiter: Cgroup | None, pod: Pod) -> bool:
+        """Whether it has a container under the same limit that ran before then, and still does."""
         under = f"{limiter.path}/" if limiter else "/"
-        return [
-            pod
-            for pod in registry.pods.values()
-            if any(
-                container.running
-                and (container.started_at or at) + 1 < at
-                and cgroups[0].path.startswith(under)
-                and registry.has_processes(cgroups[0])
-                for container, cgroups in registry.view(pod).placed()
-            )
-        ]
+        return any(
+            container.running
+            and (container.started_at or at) + 1 < at
+            and cgroups[0].path.startswith(under)
+            and self._registry.has_processes(cgroups[0])
+            for container, cgroups in self._registry.view(pod).placed()
+        )
 
 
 def _incident_id(record: records.Kill) -> str:

@@ -39,9 +39,9 @@ from memqos.tracing.tracer import Tracer
 NAME_SECONDS = 30
 NAME_SECONDS_WHILE_STALE = 600
 # Audits may take this share of a CPU, and save up this many seconds of it for a burst.
-_AUDIT_SHARE = 0.05
+_AUDIT_SHARE = 0.1
 _AUDIT_BURST_SECONDS = 0.5
-_LONGEST_AUDIT_PAUSE = 1.0
+_LONGEST_AUDIT_PAUSE = 0.2
 
 
 class Monitor:

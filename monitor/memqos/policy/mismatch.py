@@ -10,7 +10,8 @@ from memqos.policy.findings import PROTECTION_FILES, Finding, Kind, Severity, am
 
 APPLY = "Run `memqos apply`"
 _QOS_FILES = (*PROTECTION_FILES, "memory.high")
-_RESIZE_WRITERS = ("kubelet", "systemd", "runc", "crun")
+# Those through which the kubelet's own changes arrive.
+KUBELET_WRITERS = ("kubelet", "systemd", "runc", "crun", "k3s", "k3s-server", "k3s-agent")
 
 
 class Expectation(NamedTuple):
@@ -77,7 +78,7 @@ def _classify(expectation: Expectation, history: History) -> tuple[Kind, Severit
             f"When convenient, {renew}.",
         )
 
-    by_resize = untouched or (history.write and history.write.process in _RESIZE_WRITERS)
+    by_resize = untouched or (history.write and history.write.process in KUBELET_WRITERS)
     # A resize always rewrites a container's protection, but may leave the rest behind.
     left_behind = file == "memory.high" or (file in _QOS_FILES and (surplus or not in_container))
     if history.resized and by_resize and left_behind and not set_by_memqos:

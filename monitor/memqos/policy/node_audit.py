@@ -11,6 +11,7 @@ from memqos.config import Config
 from memqos.kube.pod import Pod
 from memqos.node import NodeState, Write, parent_path, reserved_paths, tier_paths
 from memqos.policy.findings import (
+    KUBELET_CYCLE,
     PROTECTION_FILES,
     SUM_PATIENCE,
     Finding,
@@ -22,11 +23,18 @@ from memqos.policy.findings import (
     show,
 )
 from memqos.policy.intent import intend_node
-from memqos.policy.mismatch import APPLY, Expectation, History, explain_mismatch, unit_mismatches
+from memqos.policy.mismatch import (
+    APPLY,
+    KUBELET_WRITERS,
+    Expectation,
+    History,
+    explain_mismatch,
+    unit_mismatches,
+)
 from memqos.policy.pod_audit import PodAudit
 from memqos.policy.promise import NodePromise, Values, promise_node
 
-KUBELET_START_SECONDS = 15.0
+KUBELET_START_SECONDS = KUBELET_CYCLE + 15
 
 
 class Shortfall(Struct, frozen=True):
@@ -52,7 +60,6 @@ def audit_sums(pods: Sequence[PodAudit], state: NodeState, config: Config) -> It
     ]
     least = promise_node(certain, settings, state.machine)
     intent = intended_sums(pods, state, config) if config.mode == "enforce" else promise
-    starting = _kubelet_is_starting(state)
 
     for level, path in tier_paths(state.kubepods).items():
         if (cgroup := state.cgroups.get(path)) is None:
@@ -75,7 +82,7 @@ def audit_sums(pods: Sequence[PodAudit], state: NodeState, config: Config) -> It
             too_low = file in PROTECTION_FILES and amount(actual) < getattr(least, level)[file]
             if periodic and not too_low and finding.kind is Kind.DRIFT:
                 finding = structs.replace(finding, patience=SUM_PATIENCE)
-            elif starting and not finding.writer:
+            elif _kubelet_is_starting(state, finding.writer):
                 finding = structs.replace(finding, patience=KUBELET_START_SECONDS)
             if file == "memory.max":  # Not a promise to any pod, and it follows memory hot-plug.
                 finding = structs.replace(finding, severity=Severity.WARNING)
@@ -133,7 +140,7 @@ def describe_shortfall(shortfall: Shortfall, pod: Pod | None, state: NodeState) 
     cgroup, file, write = shortfall.cgroup, shortfall.file, shortfall.write
     actual = cgroup.values[file]
     outside = cgroup.place.role is Role.OUTSIDE
-    starting = _kubelet_is_starting(state) and not write
+    starting = _kubelet_is_starting(state, write)
     return Finding(
         kind=Kind.PROTECTION_DILUTED if actual else Kind.PROTECTION_VOIDED,
         severity=Severity.WARNING if state.kubelet.doubtful_files else Severity.ERROR,
@@ -151,8 +158,13 @@ def describe_shortfall(shortfall: Shortfall, pod: Pod | None, state: NodeState) 
     )
 
 
-def _kubelet_is_starting(state: NodeState) -> bool:
-    """It writes its sums soon after it starts, and at the latest before it runs a new pod."""
+def _kubelet_is_starting(state: NodeState, write: Write | None) -> bool:
+    """Its first sums are made before it has heard of any pod.
+
+    They are put right a cycle later, or when it makes a new pod.
+    """
+    if write and write.process not in KUBELET_WRITERS:
+        return False
     started_at = state.kubelet.started_at
     return state.taken_at - started_at < KUBELET_START_SECONDS and not any(
         (pod.started_at or 0) > started_at and any(each.running for each in pod.containers)

@@ -1,7 +1,8 @@
 """An OOM kill in plain words."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
+from itertools import islice
 
 from msgspec import Struct
 
@@ -57,12 +58,16 @@ class OomKill(Struct, frozen=True, kw_only=True):
     passed_over: tuple[str, ...] = ()  # Pods of a lower class that lived.
 
 
-def passed_over(victim: Pod, living: Iterable[Pod]) -> tuple[str, ...]:
-    return tuple(
+def passed_over(victim: Pod, pods: Iterable[Pod], lived: Callable[[Pod], bool]) -> tuple[str, ...]:
+    """The first few pods that should have gone before the victim."""
+    names = (
         f"{pod.namespace}/{pod.name}"
-        for pod in living
-        if _RANKS[pod.qos_class] < _RANKS[victim.qos_class] and pod.priority_class != NODE_CRITICAL
+        for pod in pods
+        if _RANKS[pod.qos_class] < _RANKS[victim.qos_class]
+        and pod.priority_class != NODE_CRITICAL
+        and lived(pod)
     )
+    return tuple(islice(names, 10))
 
 
 def find_cause(kill: OomKill) -> OomCause:

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple
 
 from prometheus_client.core import Metric as Family
@@ -109,7 +110,7 @@ class Ledger:
     def __init__(self) -> None:
         self._series: dict[Subject, dict[Key, _Series]] = {}
         self._gauged: dict[Metric, set[tuple[Subject, tuple[str, ...]]]] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def add(self, metric: Metric, subject: Subject, amount: float, *extra: str) -> None:
         with self._lock:
@@ -119,6 +120,17 @@ class Ledger:
         with self._lock:
             self._find(metric, subject, extra).value = value
 
+    def discard(self, metric: Metric, subject: Subject, *extra: str) -> None:
+        with self._lock:
+            own = self._series.get(subject, {})
+            own.pop((metric, extra), None)
+            if not own:
+                self._series.pop(subject, None)
+
+    def at_once(self) -> AbstractContextManager[bool]:
+        """No scrape sees what is done inside half done."""
+        return self._lock
+
     def replace(
         self, metric: Metric, samples: Iterable[tuple[Subject, tuple[str, ...], float]]
     ) -> None:
@@ -126,10 +138,7 @@ class Ledger:
         values = {(subject, extra): value for subject, extra, value in samples}
         with self._lock:
             for subject, extra in self._gauged.get(metric, set()) - values.keys():
-                own = self._series.get(subject, {})
-                own.pop((metric, extra), None)
-                if not own:
-                    self._series.pop(subject, None)
+                self.discard(metric, subject, *extra)
             for (subject, extra), value in values.items():
                 self._find(metric, subject, extra).value = value
             self._gauged[metric] = set(values)

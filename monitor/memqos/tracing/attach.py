@@ -82,16 +82,12 @@ def _loading() -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY,) * 2)
     try:
         yield
-    except PermissionError as error:
-        raise MemqosError(
-            f"The kernel refused: {error.strerror}.",
-            "memqos needs CAP_BPF and CAP_PERFMON in the host's user namespace, and a kernel "
-            "that is not locked down in confidentiality mode.",
-        ) from error
     except OSError as error:
+        # The verifier, too, says "permission denied".
         raise MemqosError(
             f"BPF tracing could not start: {error.strerror or error}.",
-            "It needs Linux 5.10 or later, with fentry or kprobes.",
+            "It needs Linux 5.10 or later that is not locked down in confidentiality mode, and "
+            "CAP_BPF and CAP_PERFMON. Kprobes may need CAP_SYS_ADMIN as well.",
         ) from error
     except KeyError as error:
         raise MemqosError(
