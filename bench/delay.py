@@ -21,7 +21,7 @@ def run(runs: int, counted: bool) -> None:
 
 def _slowdown(scene: Scene, runs: int) -> None:
     node, reader = scene.node, scene.node.add_pod("reader")
-    read = workloads.fill_cache(512, "bench") + f"; rm {workloads.DIRECTORY}/bench"
+    read = workloads.fill_cache(384, "bench") + f"; rm {workloads.DIRECTORY}/bench"
     node.kubepods.write("memory.max", node.kubepods.value("memory.current") + 96 * MIB)
     work = {
         "reclaim at its own limit": ("cpu_time", read, scene.worker["app"].cgroup),
@@ -30,6 +30,7 @@ def _slowdown(scene: Scene, runs: int) -> None:
     }
     scene.memqos.reset()
     changes: dict[str, list[float]] = {name: [] for name in work}
+    shares: dict[str, list[float]] = {name: [] for name in work}
     for number in range(runs + 1):
         alone = {name: scene.measure(*call) for name, call in work.items()}
         if number == 0:
@@ -40,9 +41,10 @@ def _slowdown(scene: Scene, runs: int) -> None:
         scene.guest.run("systemctl stop memqos")
         for name, call in work.items():
             changes[name].append(scene.measure(*call) / alone[name] - 1)
+            shares[name].append(scene.measure("bpf_share", *call))
         scene.memqos.stop()
     for name, values in changes.items():
-        say(f"slowdown %, {name}", spread(values, 100))
+        say(f"slowdown %, {name}", spread(values, 100), f"BPF time {spread(shares[name], 100)}")
     node.remove_pod(reader)
     node.kubepods.write("memory.max", node.rules.allocatable)
 

@@ -86,6 +86,16 @@ def cpu_time(script, cgroup):
     return _cpu_seconds(relative) - before
 
 
+def bpf_share(function, *arguments):
+    """The programs' run time, by the kernel's statistics, over that of a piece of work."""
+    BPF_STATS.write_text("1")
+    before = _bpf_seconds()
+    seconds = globals()[function](*arguments)
+    spent = _bpf_seconds() - before
+    BPF_STATS.write_text("0")
+    return spent / (seconds - spent)
+
+
 def latencies(kind, provoke, restore, cgroup, count):
     """From the kernel's time of each event to the time at which the journal had its record."""
     log = Path("/var/lib/memqos/incidents.jsonl")

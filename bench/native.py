@@ -28,5 +28,10 @@ def run(sizes: list[int], runs: int) -> None:
 
 def _time(arguments: list) -> float:
     began = time.monotonic()
-    subprocess.run([sys.executable, "-m", "memqos", *arguments], capture_output=True, check=True, cwd=arguments[-1].parent)
+    subprocess.run(
+        [sys.executable, "-m", "memqos", *arguments],
+        capture_output=True,
+        check=True,
+        cwd=arguments[-1].parent,
+    )
     return time.monotonic() - began

@@ -59,10 +59,12 @@ def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=dropped)
 
     def node_needed(item):
-        """Changing the real node is slow, so scenarios that need the same one run together."""
-        arguments = _arguments(item, "real")
+        """Changing the node is slow, so scenarios that need the same one run together."""
+        is_real = bool(item.get_closest_marker("real"))
+        arguments = _arguments(item, "real" if is_real else "quick")
         version = arguments.pop("version", DEFAULT_VERSION)
-        return bool(item.get_closest_marker("real")), version, str(sorted(arguments.items()))
+        given = sorted((key, str(value)) for key, value in arguments.items() if value is not None)
+        return is_real, version, given
 
     items[:] = sorted(kept, key=node_needed)
 

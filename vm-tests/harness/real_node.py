@@ -19,6 +19,7 @@ GATE_ON = {"featureGates": {"MemoryQoS": True}}
 SMALL_NODE = GATE_ON | {"systemReserved": {"memory": "1400Mi"}, "singleProcessOOMKill": True}
 # There is no scheduler and no pod network.
 SPEC_DEFAULTS = {"nodeName": NODE_NAME, "hostNetwork": True, "terminationGracePeriodSeconds": 1}
+MOST_PODS_DELETED = 6  # For more, starting over is quicker.
 STATUS_LISTS = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
 
 
@@ -185,6 +186,9 @@ class RealNode(Cluster):
     def clear(self) -> Self:
         """Delete every pod, and wait until the kubelet has removed their cgroups."""
         self.guest.run(f"rm -f {STATIC_PODS}/*")
+        if len(self._pod_cgroups()) > MOST_PODS_DELETED:
+            self.guest.run("systemctl stop kubelet")  # The next RealNode starts over.
+            return self
         self._delete_all_pods()
         wait_until(lambda: not self._pod_cgroups(), 600, "the kubelet to remove every pod")
         self._delete_all_pods()  # a mirror pod may have come back meanwhile

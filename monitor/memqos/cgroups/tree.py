@@ -149,7 +149,8 @@ def _children(mount: Mount, path: str) -> list[str]:
         if error.errno in ABSENT:
             return []
         raise unreadable(mount.path + path, error) from error
-    return [f"{path}/{name}" for name in sorted(names)]
+    # No kubelet or runtime makes a name that is not plain text.
+    return [f"{path}/{name}" for name in sorted(names) if name.isprintable()]
 
 
 def _lineage(path: str) -> list[str]:
