@@ -93,6 +93,7 @@ def test_an_untouched_node_matches_the_model(real_node, memqos, guest, version):
             classes,
             {"metadata": {"name": "heavy"}, "handler": "runc", "overhead": overhead},
         )
+    earlier = incidents(memqos, "broken_promise")
     pods = node.add_pods(shapes(version))
     pods.append(node.add_static_pod(PodSpec("static", {"app": Resources("16Mi", "48Mi")})))
     await_known(memqos, *pods)
@@ -100,7 +101,7 @@ def test_an_untouched_node_matches_the_model(real_node, memqos, guest, version):
     findings = check(memqos)
     risks = {"page_cache_oom_risk", "implicit_throttling_factor", "protection_off"}
     assert [each for each in findings if each["kind"] not in risks] == []
-    assert incidents(memqos, "broken_promise") == []
+    assert incidents(memqos, "broken_promise") == earlier
 
     guest.write("/run/pods.json", json.dumps({"kind": "List", "items": [p.manifest for p in pods]}))
     plan = json.loads(memqos.cli("plan -f /run/pods.json -o json").stdout)

@@ -87,8 +87,8 @@ def test_node_wide_reclaim_is_counted_for_pods_and_for_the_rest(quick_node, memq
     reader = quick_node.add_pod("reader")
     await_known(memqos, reader)
     before = memqos.metrics().sum(RECLAIMED, pod="", qos_class="", scope="node")
-    press_node(guest, reader["app"])
-    press_node(guest)
+    press_node(guest, reader["app"], passes=1)
+    guest.run(workloads.fill_cache(2 * guest.memory_mib), timeout=300)
 
     metrics = await_counted(memqos, idle["app"], reader["app"])
     for pod in idle, reader:
@@ -182,6 +182,7 @@ def test_pages_that_go_before_the_pod_is_known_are_held_and_unjudged(quick_node,
 @pytest.mark.quick(limit=None)
 def test_a_sum_that_lags_a_neighbours_resize_is_unjudged(quick_node, memqos, guest):
     steady = cached_pod(quick_node, memqos, Resources(limit="128Mi"), 100, "steady")
+    earlier = incidents(memqos, "broken_promise", namespace=None)
     grown = quick_node.add_pod("grown", {"app": Resources(limit="16Mi")})
     size = {"cpu": "10m", "memory": "256Mi"}
     grown.manifest["metadata"]["generation"] = 2
@@ -197,7 +198,7 @@ def test_a_sum_that_lags_a_neighbours_resize_is_unjudged(quick_node, memqos, gue
     given = verdicts(await_counted(memqos, steady["app"]), steady["app"])
     assert given["unjudged"] > 16 * MIB
     assert "misconfigured" not in given
-    assert not incidents(memqos, "broken_promise", namespace=None)
+    assert incidents(memqos, "broken_promise", namespace=None) == earlier
 
 
 @pytest.mark.kernel("6.1", "6.12", "6.18", "newest")

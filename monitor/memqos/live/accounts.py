@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from memqos.cgroups.tree import Cgroup
 from memqos.live.auditor import Auditor
 from memqos.live.registry import Identity, Registry
 from memqos.live.stalls import Stalls
@@ -37,6 +38,8 @@ _PATHS = {
 class _Held:
     key: TallyKey
     since: float
+    scope: Scope
+    cgroup: Cgroup | None = None
     pages: int = 0
     nanoseconds: int = 0
 
@@ -73,12 +76,15 @@ class Accounts:
         """`patience` is how long a tally may wait for its container's name."""
         now = time.monotonic()
         for key, tally in tallies:
-            held = self._held.setdefault(bytes(key), _Held(TallyKey.from_buffer_copy(key), now))
+            if (held := self._held.get(bytes(key))) is None:
+                scope = self._registry.scope(key.cgroup, key.limiter)
+                held = self._held[bytes(key)] = _Held(TallyKey.from_buffer_copy(key), now, scope)
             held.pages += tally.pages
             held.nanoseconds += tally.nanoseconds
         crowded = len(self._held) > _MOST_HELD
         for name, held in list(self._held.items()):
-            identity = self._registry.identify(self._registry.find(held.key.cgroup))
+            held.cgroup = self._registry.find(held.key.cgroup) or held.cgroup
+            identity = self._registry.identify(held.cgroup)
             named = identity.is_complete or not held.key.cgroup
             if named or crowded or now - held.since >= patience:
                 del self._held[name]
@@ -102,7 +108,7 @@ class Accounts:
     def _book(self, held: _Held, identity: Identity) -> None:
         key, subject = held.key, identity.subject
         size, seconds = held.pages * mmap.PAGESIZE, held.nanoseconds / 1e9
-        scope = self._registry.scope(key.cgroup, key.limiter)
+        scope = held.scope
         if not key.cgroup and key.cause in (Cause.LIMIT, Cause.HIGH):
             scope = Scope.CONTAINER  # Outside Kubernetes, a limit is taken to be the cgroup's own.
         window = self._stalls.window(identity)

@@ -25,6 +25,8 @@ from memqos.tracing.tracer import Tracer, page_bytes, wall_time
 
 # Below this a cgroup is out of the programs' sight, and its names may be a pod's invention.
 _DEEPEST_TRUSTED_LEVEL = 12
+# When the ring is nearly full: long enough for a daemon that has just started to list the pods.
+_CROWDED_SECONDS = 5
 _PAGE = mmap.PAGESIZE
 
 
@@ -33,6 +35,7 @@ class _Held:
     record: records.Kill
     position: int
     since: float
+    cgroup: Cgroup | None = None
     done: bool = False
 
 
@@ -48,20 +51,22 @@ class Kills:
         """`patience` is how long a kill may wait for its container's name."""
         now = time.monotonic()
         self._held.extend(_Held(*each, now) for each in self._tracer.unseen_kills())
-        crowded = self._tracer.kills.fullness() > 0.75
+        if self._tracer.kills.fullness() > 0.75:
+            patience = min(patience, _CROWDED_SECONDS)
         for held in self._held:
             if held.done:
                 continue
-            victim = self._identify(held.record.victim)
-            if victim.is_complete or crowded or now - held.since >= patience:
+            victim = self._identify(held.record.victim, held.cgroup)
+            held.cgroup = victim.cgroup
+            if victim.is_complete or now - held.since >= patience:
                 held.done = True
                 if _incident_id(held.record) not in self._reporter:
                     self._report(held.record, victim)
         while self._held and self._held[0].done and not self._reporter.unstored:
             self._tracer.kills.consume(self._held.popleft().position)
 
-    def _identify(self, where: records.Whereabouts) -> Identity:
-        cgroup = self._registry.find(where.cgroup)
+    def _identify(self, where: records.Whereabouts, known: Cgroup | None = None) -> Identity:
+        cgroup = self._registry.find(where.cgroup) or known
         if cgroup is None:
             parent, name = records.text(where.parent_name), records.text(where.name)
             # Once kubepods is published, what the programs did not find under it is not a pod.

@@ -20,7 +20,7 @@ from memqos.tracing.tracer import Change
 
 GONE_POD_SECONDS = 600
 _GONE_PODS = 512
-_GONE_CGROUP_SECONDS = 120
+_GONE_CGROUP_SECONDS = 10  # Its last tallies are read within two, and then keep it themselves.
 _GONE_CGROUPS = 2048
 _SCOPES = {Role.KUBEPODS: Scope.KUBEPODS, Role.QOS: Scope.KUBEPODS, Role.POD: Scope.POD}
 _Key = TypeVar("_Key")
