@@ -83,10 +83,11 @@ def test_at_the_kubepods_limit_the_loser_is_charged_and_the_cause_named(quick_no
 
 @pytest.mark.quick(limit=None)
 def test_node_wide_reclaim_is_counted_for_pods_and_for_the_rest(quick_node, memqos, guest):
-    idle = cached_pod(quick_node, memqos, Resources(), 128, "idle")
+    idle = cached_pod(quick_node, memqos, Resources(), 300, "idle")
     reader = quick_node.add_pod("reader")
     await_known(memqos, reader)
     before = memqos.metrics().sum(RECLAIMED, pod="", qos_class="", scope="node")
+    squeeze(reader["app"], 640)
     press_node(guest, reader["app"], passes=1)
     guest.run(workloads.fill_cache(2 * guest.memory_mib), timeout=300)
 

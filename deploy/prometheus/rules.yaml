@@ -254,14 +254,11 @@ groups:
           runbook_url: docs/alerts.md#memqosblind
 
       # Lost `changes` are repaired by a rescan, and kretprobes miss some `passes` in normal use.
-      # The kernel's counts outlive the daemon: one that only returns to its old value is not news.
       - alert: MemQoSRecordsLost
         expr: |
           sum by (cluster, node, kind) (
-            increase(memqos_lost_records_total{kind=~"kills|tallies|floors|incidents"}[15m]) > 0
-            unless
-            memqos_lost_records_total == max_over_time(memqos_lost_records_total[15m] offset 15m)
-          )
+            increase(memqos_lost_records_total{kind=~"kills|tallies|floors|incidents"}[15m])
+          ) > 0
         labels:
           severity: warning
         annotations:

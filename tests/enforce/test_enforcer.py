@@ -111,6 +111,20 @@ def test_nothing_is_raised_under_an_ancestor_that_could_not_be(bench, pod):
     assert bench.values()[pod_path(pod)]["memory.min"] == 0
 
 
+def test_a_sum_that_waits_on_the_kubelet_delays_neither_a_guard_nor_a_repair(tmp_path, pod):
+    state = node(pod, other := sized("other", 32, 32))
+    state.pods.append(sized("pending", 16, 16))
+    config = Config(mode="enforce", guard_kubelet_values=True)
+    bench = Bench(tmp_path, state, config)
+    bench.write(pod_path(other), "memory.min", 0)
+    state.cgroups = scan(bench.mount, KUBEPODS)
+    plan = plan_corrections(audit(state, config), state, config)
+    assert (plan.corrections[0].cgroup, bool(plan.corrections[0].patience)) == (KUBEPODS, True)
+
+    assert bench.correct(plan) == ["applied"] * 3
+    assert bench.values()[container_path(pod)]["memory.min"] == 62 * MIB
+
+
 def test_nothing_is_written_without_a_journal(bench):
     before = bench.values()
     (bench.folder / "state").write_text("not a folder")

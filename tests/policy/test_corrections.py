@@ -86,6 +86,13 @@ def test_a_pod_older_than_the_policy_is_left_to_be_recreated():
     assert changes(state) == []
 
 
+def test_after_one_repair_the_kubelet_still_keeps_its_own_sums():
+    state = node(sized("db", 64, 64))
+    state.corrected[KUBEPODS] = {"memory.min": 32 * MIB}
+    state.pods.append(sized("pending", 16, 16))
+    assert [each.patience for each in plan(state).corrections] == [SUM_PATIENCE]
+
+
 def test_throttling_is_never_started():
     state = node(pod := sized("web", 64, 128), config=TIERED | {"memoryThrottlingFactor": 0.9})
     put(state, container_path(pod), {"memory.high": "max"})

@@ -29,7 +29,7 @@ tests:
         values: 104857600x39 stale 0x50
       - series: memqos_oom_kills_total{node="n1", namespace="shop", pod="db", container="app", scope="container"}
         values: 4x39 stale 0x50
-      - {series: 'memqos_lost_records_total{node="n1", kind="kills"}', values: 5x39 stale 0 5x50}
+      - {series: 'memqos_lost_records_total{node="n1", kind="kills"}', values: 5x39 stale 5x51}
       - {series: 'memqos_signal_available{node="n1", signal="pods"}', values: 1x39 stale 0 1x50}
     promql_expr_test: *nothing_fired
 

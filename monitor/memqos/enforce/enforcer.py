@@ -124,8 +124,9 @@ def _depends_on(later: Correction, earlier: Correction) -> bool:
     """Whether making `later` without `earlier` would take protection from someone."""
     if later.file == "memory.high" or earlier.file == "memory.high":
         return False
-    if later.raises:  # It would overcommit an ancestor.
-        return earlier.file == later.file and later.cgroup.startswith(f"{earlier.cgroup}/")
+    is_under = f"{later.cgroup}/".startswith(f"{earlier.cgroup}/")
+    if later.raises:  # It would overcommit an ancestor, unless that is only waiting on the kubelet.
+        return is_under and earlier.file == later.file and not earlier.patience
     if earlier.raises:  # It would drop the old protection before the new is in place.
-        return f"{later.cgroup}/".startswith(f"{earlier.cgroup}/")
+        return is_under and earlier.file != later.file
     return earlier.file == later.file and earlier.cgroup.startswith(f"{later.cgroup}/")

@@ -14,7 +14,6 @@ from memqos.cgroups.units import Systemd
 from memqos.enforce.journal import Journal
 from memqos.errors import MemqosError
 from memqos.policy.corrections import WRITABLE_FILES, Correction, side_effects
-from memqos.policy.findings import amount
 
 
 class Result(StrEnum):
@@ -102,9 +101,8 @@ class Writer:
             assert self._systemd
             self._journal.record(correction, held[file])
             self._systemd.set_runtime_properties(unit, {file: stored})
-            self._properties(
-                unit
-            )  # systemd writes from its loop; an answer means it has come round.
+            # systemd writes from its loop, and an answer means that it has come round.
+            self._properties(unit)
         else:
             self._journal.record(correction, None)
         _write(folder, file, correction.new)
@@ -125,9 +123,7 @@ def _check_bounds(correction: Correction, kubepods: str) -> None:
     """No plan asks for these. They are checked again here because a wrong write does harm."""
     place = locate(correction.cgroup, kubepods)
     inside = f"{correction.cgroup}/".startswith(f"{kubepods}/") and "/../" not in correction.cgroup
-    lowers_high = correction.file == "memory.high" and amount(correction.new) < amount(
-        correction.old
-    )
+    lowers_high = correction.file == "memory.high" and not correction.raises
     ours = inside and place.role not in (Role.OUTSIDE, Role.NESTED)
     if correction.file not in WRITABLE_FILES or not ours or lowers_high:
         raise ValueError(f"refusing to write {correction}")

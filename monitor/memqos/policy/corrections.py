@@ -148,10 +148,13 @@ def _correct_sums(audit: Audit, state: NodeState, config: Config) -> Iterator[Co
         for file in WRITABLE_FILES if cgroup and targets else ():
             assert cgroup
             target = targets[file]
-            if file == "memory.min":
+            # A sum that the kubelet keeps rewriting stays the kubelet's, even after a repair.
+            own = (level, file) not in settings.periodic_sums and (
+                target != getattr(promise, level)[file] or file in state.corrected.get(path, ())
+            )
+            if own and file == "memory.min":
                 target = min(target, allocatable, key=amount)
             finding = found.get((path, file))
-            own = target != getattr(promise, level)[file] or file in state.corrected.get(path, ())
             reason = Reason.ANCESTOR if own else _REASONS.get(finding.kind) if finding else None
             correction = _change(cgroup, file, target, reason, state)
             if correction and correction.raises:

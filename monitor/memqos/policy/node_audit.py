@@ -66,12 +66,12 @@ def audit_sums(pods: Sequence[PodAudit], state: NodeState, config: Config) -> It
             continue
         corrected = state.corrected.get(path, {})
         for file, promised in getattr(promise, level).items():
-            own = config.mode == "enforce" and file in corrected
+            periodic = (level, file) in settings.periodic_sums
+            own = config.mode == "enforce" and file in corrected and not periodic
             expected = getattr(intent, level)[file] if own else promised
             actual = cgroup.values.get(file)
             if actual in (None, expected, corrected.get(file)):
                 continue
-            periodic = (level, file) in settings.periodic_sums
             surplus = file in PROTECTION_FILES and amount(actual) > amount(expected)
             # Through 1.35 a sum that falls to zero is never written.
             forgotten = not periodic or (expected == 0 and not settings.rules.writes_zero_sum)
