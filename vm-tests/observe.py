@@ -116,6 +116,12 @@ def uses_mglru(guest):
     return guest.exists(MGLRU) and bool(int(guest.read(MGLRU), 16) & 1)
 
 
+def hold_cache(pod, mib):
+    """Keep the file open: before v5.16 the inode shrinker drops a closed one's cache, unseen."""
+    pod["app"].run(workloads.fill_cache(mib, pod.uid))
+    pod.sandbox.spawn(f"exec {workloads.IDLE} <{workloads.DIRECTORY}/{pod.uid}")
+
+
 def press_node(guest, group=None, passes=2):
     """Read more than the machine holds. Twice, as pages read once go before anyone else's."""
     script = workloads.fill_cache(guest.memory_mib, passes=passes)

@@ -13,6 +13,7 @@ from observe import (
     await_known,
     await_settled_kubelet,
     check,
+    hold_cache,
     incidents,
     press_node,
     relative,
@@ -32,7 +33,7 @@ def cached_pod(node, memqos, resources, mib, name="db", **fields):
     pod = node.add_pod(name, {"app": resources}, **fields)
     await_known(memqos, pod)
     await_settled_kubelet(node)
-    pod["app"].run(workloads.fill_cache(mib))
+    hold_cache(pod, mib)
     return pod
 
 
@@ -156,7 +157,7 @@ def test_with_no_policy_a_pass_is_split_at_the_request(quick_node, memqos):
 @pytest.mark.quick(config={})
 def test_a_pod_older_than_the_policy_was_promised_nothing(quick_node, memqos):
     pod = quick_node.add_pod("old", {"app": Resources(limit="128Mi")}, age=60)
-    pod["app"].run(workloads.fill_cache(100))
+    hold_cache(pod, 100)
     quick_node.restart_kubelet(quick_node.config | {"memoryReservationPolicy": "TieredReservation"})
     await_finding(memqos, "awaiting_recreation", **pod["app"].selector)
     await_settled_kubelet(quick_node)
@@ -169,7 +170,7 @@ def test_a_pod_older_than_the_policy_was_promised_nothing(quick_node, memqos):
 def test_pages_that_go_before_the_pod_is_known_are_held_and_unjudged(quick_node, memqos):
     hog = quick_node.add_pod("hog")
     pod = quick_node.add_pod("late", {"app": Resources("200Mi", "256Mi")}, announce=False)
-    pod["app"].run(workloads.fill_cache(150))
+    hold_cache(pod, 150)
     squeeze(hog["app"], 340)
     wait_until(lambda: memqos.metrics().sum("memqos_caused_reclaim_bytes_total", **hog.selector))
     assert not memqos.metrics().samples(RECLAIMED, **pod.selector)
@@ -193,7 +194,7 @@ def test_a_sum_that_lags_a_neighbours_resize_is_unjudged(quick_node, memqos, gue
         group.set({"memory.max": 256 * MIB, "memory.min": 256 * MIB})
     quick_node.publish()
     wait_until(lambda: memqos.metrics().sum("memqos_floor_bytes", **grown.selector) == 256 * MIB)
-    grown["app"].run(workloads.fill_cache(200))
+    hold_cache(grown, 200)
     press_node(guest)
 
     given = verdicts(await_counted(memqos, steady["app"]), steady["app"])

@@ -36,3 +36,8 @@ def hold_anonymous(mib: int) -> str:
 def touch_anonymous(mib: int) -> str:
     """Use anonymous memory once, then end. Past a limit, the OOM killer ends it."""
     return f"busybox dd if=/dev/zero of=/dev/null bs={mib}M count=1 2>/dev/null"
+
+
+def grow_anonymous(mib: int) -> str:
+    """The same in small steps. Before v5.18, memory.high throttles only between system calls."""
+    return f"busybox dd if=/dev/zero bs=64k count={mib * 16} 2>/dev/null | busybox tail >/dev/null"
