@@ -127,6 +127,7 @@ def test_names_catch_up_after_the_api_server_was_down_at_start(bare_real_node, m
         assert not memqos.metrics().samples(OOM_KILLS)
     finally:
         guest.run("systemctl start kube-apiserver")
+        wait_until(lambda: bare_real_node.kubectl("get nodes", check=False).returncode == 0, 300)
     await_incident(memqos, "oom_kill", 240, **pod["app"].selector)
 
     bare_real_node.restart_kubelet()

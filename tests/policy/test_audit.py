@@ -88,6 +88,7 @@ def test_a_container_that_restarts_in_an_old_pod_is_promised_nothing_yet():
 def test_an_upgrade_from_1_35_leaves_burstable_memory_min():
     state = node(pod := sized("web", 64, 128, age=500), version="1.35", config=GATE_ON)
     state.kubelet = kubelet("1.37", {})
+    state.taken_at = state.kubelet.started_at + 5
     put(state, KUBEPODS, {"memory.min": 0})
     assert found(state) == {
         ("stale_protection", "warning", BURSTABLE),

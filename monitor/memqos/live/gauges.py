@@ -7,6 +7,7 @@ from memqos import __version__
 from memqos.cgroups.files import read_keyed, read_pressure
 from memqos.config import Config
 from memqos.kube.pod import Pod
+from memqos.kube.sources import PodSource
 from memqos.live.registry import Registry
 from memqos.policy.findings import Finding
 from memqos.policy.intent import reserving_settings
@@ -42,7 +43,7 @@ class Gauges:
             metrics.FINDING, ((_subject(each), (each.kind, each.severity), 1) for each in findings)
         )
 
-    def show_node(self, stale_for: float, losses: dict[str, int], can_store: bool) -> None:
+    def show_node(self, source: PodSource, losses: dict[str, int], can_store: bool) -> None:
         ledger, registry, state = self._ledger, self._registry, self._registry.state
         kubelet, attachment = state.kubelet, self._attachment
         settings = kubelet.settings
@@ -62,12 +63,12 @@ class Gauges:
         ledger.replace(metrics.NODE_INFO, [(NODE, info, 1)])
 
         signals = {name: name in attachment.signals for name in SIGNALS}
-        signals["pods"] = stale_for < STALE_PODS_SECONDS
+        signals["pods"] = source.synced and source.stale_for() < STALE_PODS_SECONDS
         signals["promise"] = not kubelet.problem
         signals["incident_log"] = can_store
         signals["psi"] = any(read_pressure(registry.mount, at) for at in (state.kubepods, ""))
         ledger.replace(metrics.SIGNAL, ((NODE, (name,), on) for name, on in signals.items()))
-        ledger.set(metrics.PODS_STALE, NODE, stale_for)
+        ledger.set(metrics.PODS_STALE, NODE, source.stale_for())
         if not kubelet.problem:
             ledger.set(metrics.ALLOCATABLE, NODE, settings.allocatable(state.machine.capacity))
         if root := read_keyed(registry.mount, "", "cgroup.stat"):

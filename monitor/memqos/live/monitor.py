@@ -247,7 +247,7 @@ class Monitor:
     def _show_node(self) -> None:
         reporter = self._reporter
         losses = self._losses | {"incidents": reporter.dropped}
-        self._gauges.show_node(self._discovery.pods.stale_for(), losses, not reporter.unstored)
+        self._gauges.show_node(self._discovery.pods, losses, not reporter.unstored)
         for result in ("sent", "dropped", "failed") if reporter.events else ():
             self.ledger.set(metrics.POD_EVENTS, NODE, getattr(reporter.events, result), result)
 

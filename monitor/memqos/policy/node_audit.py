@@ -82,7 +82,7 @@ def audit_sums(pods: Sequence[PodAudit], state: NodeState, config: Config) -> It
             too_low = file in PROTECTION_FILES and amount(actual) < getattr(least, level)[file]
             if periodic and not too_low and finding.kind is Kind.DRIFT:
                 finding = structs.replace(finding, patience=SUM_PATIENCE)
-            elif _kubelet_is_starting(state, finding.writer):
+            elif finding.kind is Kind.DRIFT and _kubelet_is_starting(state, finding.writer):
                 finding = structs.replace(finding, patience=KUBELET_START_SECONDS)
             if file == "memory.max":  # Not a promise to any pod, and it follows memory hot-plug.
                 finding = structs.replace(finding, severity=Severity.WARNING)
