@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from harness import MIB, Guest, Memqos, PodSpec, QuickNode, Resources, wait_until, workloads
+from harness.cache import PROJECT
+from harness.kube_files import PKI, credentials
+from harness.quick_node import PODS_FILE
 
 KERNEL = "6.12"
 IN_GUEST = Path(__file__).with_name("in_guest.py")
@@ -21,7 +24,8 @@ class Scene:
     def __init__(self, guest: Guest) -> None:
         self.guest = guest
         self.node = QuickNode(guest)
-        self.memqos = Memqos(guest, self.node).install()
+        self._serve_pods()
+        self.memqos = Memqos(guest, kubeconfig="/etc/kubernetes/kubelet.conf").install()
         self._chance = random.Random(2570)
         self._made = 0
         members = {"app": Resources("16Mi", "64Mi", oom_group=False), "idle": Resources("1Mi")}
@@ -61,6 +65,15 @@ class Scene:
                 self.guest.run(f"kill -9 -{reader}")
             if load == "churn":
                 churner.join()
+
+    def _serve_pods(self) -> None:
+        for path, content in credentials().items():
+            self.guest.write(path, content)
+        for name in "bench/pod_server.py", "tests/fake_api.py":
+            self.guest.write(f"/run/bench/{Path(name).name}", (PROJECT / name).read_text())
+        self.guest.spawn(
+            f"python3 /run/bench/pod_server.py {PODS_FILE} {PKI} v{self.node.version}.0"
+        )
 
     def _churn(self, stop: threading.Event) -> None:
         while not stop.wait(CHURN_SECONDS):

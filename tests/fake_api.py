@@ -49,6 +49,7 @@ class Handler(BaseHTTPRequestHandler):
             query=dict(parse_qsl(url.query)),
             body=json.loads(body or "null"),
             token=self.headers.get("Authorization", "").removeprefix("Bearer "),
+            proxy_login=self.headers.get("Proxy-Authorization"),
             subject=certificate and certificate["subject"][-1][0][1],
         )
         changes = self.server.changes
@@ -77,8 +78,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class FakeApi(ThreadingHTTPServer):
-    def __init__(self, tls):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, tls, port):
+        super().__init__(("127.0.0.1", port), Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.tls = tls
@@ -100,9 +101,9 @@ class FakeApi(ThreadingHTTPServer):
 
 
 @contextmanager
-def fake_api(tls=None):
-    with FakeApi(tls) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+def fake_api(tls=None, port=0, poll_seconds=0.01):
+    with FakeApi(tls, port) as server:
+        threading.Thread(target=server.serve_forever, args=[poll_seconds], daemon=True).start()
         try:
             yield server
         finally:

@@ -33,7 +33,7 @@ def test_completion():
 def test_an_offline_json_plan_imports_little():
     program = (
         "import sys; from memqos.cli.main import cli; cli(standalone_mode=False); "
-        "print({'rich', 'httpx2', 'memqos.cli.check'} & set(sys.modules))"
+        "print({'rich', 'urllib3', 'memqos.cli.check'} & set(sys.modules))"
     )
     output = subprocess.check_output([sys.executable, "-c", program, *PLAN, "-o", "json"])
     assert output.endswith(b"}\nset()\n")

@@ -115,6 +115,33 @@ def test_an_unknown_server_gets_no_token(secure, connect, pki):
     assert secure.requests == []
 
 
+def test_verification_is_skipped_only_if_the_kubeconfig_says_so(secure, connect):
+    with pytest.raises(MemqosError, match="CERTIFICATE_VERIFY_FAILED"):
+        connect(secure).list_pods()
+    assert connect(secure, **{"insecure-skip-tls-verify": True}).list_pods() == []
+
+
+def test_a_certificate_for_another_name_is_refused(secure, connect):
+    with pytest.raises(MemqosError, match="CERTIFICATE_VERIFY_FAILED"):
+        connect(secure, **secure.trust | {"tls-server-name": "other.test"}).list_pods()
+
+
+def test_a_redirect_is_not_followed(server, connect):
+    server.answer = lambda request: (302, {}, {"Location": f"{server.url}/elsewhere"})
+    with pytest.raises(ApiError, match="302"):
+        connect(server, {"token": "secret"}).list_pods()
+    assert len(server.requests) == 1
+
+
+def test_the_proxy_gets_the_request_and_its_login(server, connect):
+    with fake_api() as proxy:
+        proxy.pods = [pod_object("a")]
+        address = proxy.url.replace("//", "//me:p%40ss@")
+        assert len(connect(server, **{"proxy-url": address}).list_pods()) == 1
+    assert server.requests == []
+    assert proxy.requests[0].proxy_login == f"Basic {base64.b64encode(b'me:p@ss').decode()}"
+
+
 def test_a_plugin_may_give_a_certificate(secure, connect, pki, tmp_path):
     certificate, key = ((pki / f"second.{kind}").read_text() for kind in ("crt", "key"))
     user = plugin(tmp_path, f"{V1}beta1", clientCertificateData=certificate, clientKeyData=key)
@@ -220,5 +247,5 @@ def test_a_bad_kubeconfig_is_named(tmp_path, text):
 
 
 def test_pods_from_a_file_do_not_cost_the_client_library():
-    script = "import sys, memqos.kube.sources; sys.exit('httpx2' in sys.modules)"
+    script = "import sys, memqos.kube.sources; sys.exit('urllib3' in sys.modules)"
     assert subprocess.run([Path(sys.executable), "-c", script]).returncode == 0

@@ -19,7 +19,7 @@ from memqos.kube.quantity import parse_quantity
 from memqos.units import printable
 
 if TYPE_CHECKING:
-    import httpx2
+    from urllib3 import BaseHTTPResponse
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ class ApiClient:
     def __init__(
         self, kubeconfig: str | None, node_name: str | None, timeout: float = 10.0
     ) -> None:
-        # Imported here because it takes 4 MiB, which is wasted when pods come from a file.
+        # Imported here because it is slow to import, and of no use when pods come from a file.
         from memqos.kube.connection import Connection
 
         self._connection = Connection(kubeconfig, timeout)
@@ -140,9 +140,8 @@ class ApiClient:
         }
         with self._connection.request("GET", "/api/v1/pods", params, silence=silence) as response:
             _check(response)
-            peer = response.extensions["network_stream"].get_extra_info("socket")
-            on_open(lambda: _hang_up(peer))
-            for line in _lines(response.iter_bytes()):
+            on_open(lambda: _hang_up(response))
+            for line in _lines(iter(response.read1, b"")):
                 change = _decode(line, _Change)
                 if change.type == "ERROR":
                     raise _refusal(change.object, 500)
@@ -246,15 +245,15 @@ def _decode(data: bytes | str | msgspec.Raw, result: type[_T]) -> _T:
         ) from None
 
 
-def _check(response: "httpx2.Response") -> None:
-    if response.is_success:
+def _check(response: "BaseHTTPResponse") -> None:
+    if 200 <= response.status < 300:
         return
-    status: Object = {"message": response.reason_phrase}
+    status: Object = {"message": response.reason}
     with suppress(MemqosError):
         status |= _decode(response.read(), Object)
     if (wait := response.headers.get("Retry-After", "")).isdecimal():
         status["details"] = {"retryAfterSeconds": int(wait)}
-    raise _refusal(status, response.status_code)
+    raise _refusal(status, response.status)
 
 
 def _refusal(status: Object, code: int) -> ApiError:
@@ -263,14 +262,12 @@ def _refusal(status: Object, code: int) -> ApiError:
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    # Not iter_lines(), which also splits at U+0085: a pod could put that in an annotation.
     rest = b""
     for chunk in chunks:
         *lines, rest = (rest + chunk).split(b"\n")
         yield from filter(None, lines)
 
 
-def _hang_up(peer: socket.socket) -> None:
-    with suppress(OSError):
-        # The plain socket's method, as SSLSocket's would pull the TLS state from under the reader.
-        socket.socket.shutdown(peer, socket.SHUT_RDWR)
+def _hang_up(response: "BaseHTTPResponse") -> None:
+    with suppress(OSError, RuntimeError, ValueError):  # Each means that it has ended already.
+        response.shutdown()

@@ -1,13 +1,17 @@
 """HTTP to the API server, with a deadline on every wait and whichever credential is current."""
 
-import logging
 import socket
+import ssl
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import unquote, urlencode
 
-import httpx2 as httpx
 import msgspec
+import urllib3
+from urllib3.exceptions import HTTPError, InsecureRequestWarning, ReadTimeoutError
 
 from memqos import __version__
 from memqos.errors import MemqosError
@@ -22,17 +26,17 @@ _KEEPALIVE = [
     (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3),
 ]
 
-logging.getLogger(httpx.__name__).setLevel(logging.WARNING)  # It logs every request at INFO.
+urllib3.disable_warnings(InsecureRequestWarning)  # Only a kubeconfig can ask for that.
 
 
 class Connection:
-    """Safe to share between threads."""
+    """Safe to share between threads. Requests are rare, so each has a socket of its own."""
 
     def __init__(self, kubeconfig: str | None, timeout: float) -> None:
         self._credentials = Credentials(kubeconfig)
         self._timeout = timeout
         self._lock = threading.Lock()
-        self._client: tuple[Endpoint, httpx.Client] | None = None
+        self._tls: tuple[Endpoint, ssl.SSLContext] | None = None
 
     def certified_node_name(self) -> str | None:
         return self._current()[0].node_name()
@@ -45,7 +49,7 @@ class Connection:
         params: Mapping[str, str] | None = None,
         body: object = None,
         silence: float | None = None,
-    ) -> Iterator[httpx.Response]:
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
         """A response of any status, with its body still to be read.
 
         With `silence`, a body that pauses for so many seconds simply ends.
@@ -54,48 +58,58 @@ class Connection:
         if body is not None:
             subtype = "merge-patch+json" if method == "PATCH" else "json"
             headers["Content-Type"] = f"application/{subtype}"
+        target = f"{path}?{urlencode(params)}" if params else path
         server = "its address"
         try:
             for is_last_try in (False, True):
-                endpoint, token, client = self._current()
+                endpoint, token, tls = self._current()
                 server = endpoint.server
-                request = client.build_request(
-                    method,
-                    path,
-                    params=params,
-                    content=None if body is None else msgspec.json.encode(body),
-                    headers=headers | ({"Authorization": f"Bearer {token}"} if token else {}),
-                    timeout=httpx.Timeout(self._timeout, read=silence or self._timeout),
-                    extensions={"sni_hostname": endpoint.server_name},
-                )
-                with closing(client.send(request, stream=True)) as response:
-                    if response.status_code == httpx.codes.UNAUTHORIZED and not is_last_try:
+                with _manager(endpoint, tls) as manager:
+                    response = manager.urlopen(
+                        method,
+                        server.rstrip("/") + target,
+                        body=None if body is None else msgspec.json.encode(body),
+                        headers=headers | ({"Authorization": f"Bearer {token}"} if token else {}),
+                        timeout=urllib3.Timeout(self._timeout, read=silence or self._timeout),
+                        retries=False,
+                        redirect=False,
+                        preload_content=False,
+                    )
+                with closing(response):
+                    if response.status == HTTPStatus.UNAUTHORIZED and not is_last_try:
                         with self._lock:
                             self._credentials.rejected()
                         continue
                     try:
                         yield response
-                    except httpx.ReadTimeout:
+                    except ReadTimeoutError:
                         if not silence:
                             raise
                     return
-        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+        except (HTTPError, OSError) as error:
+            cause = error.__cause__ or error
             raise MemqosError(
                 f"Cannot reach the API server at {printable(server)}: "
-                f"{printable(str(error) or type(error).__name__).rstrip('.')}.",
+                f"{printable(str(cause) or type(cause).__name__).rstrip('.')}.",
                 "Check that it is up, and that the kubeconfig has its address and authority.",
             ) from error
 
-    def _current(self) -> tuple[Endpoint, str, httpx.Client]:
+    def _current(self) -> tuple[Endpoint, str, ssl.SSLContext]:
         with self._lock:
             endpoint, token = self._credentials.current()
-            if self._client is None or self._client[0] != endpoint:
-                # Connections are not kept, so an old client needs no closing while a watch uses it.
-                transport = httpx.HTTPTransport(
-                    verify=endpoint.tls_context(),
-                    proxy=endpoint.proxy,
-                    socket_options=_KEEPALIVE,
-                    limits=httpx.Limits(max_keepalive_connections=0),
-                )
-                self._client = endpoint, httpx.Client(base_url=endpoint.server, transport=transport)
-            return endpoint, token, self._client[1]
+            if self._tls is None or self._tls[0] != endpoint:
+                self._tls = endpoint, endpoint.tls_context()
+            return endpoint, token, self._tls[1]
+
+
+def _manager(endpoint: Endpoint, tls: ssl.SSLContext) -> urllib3.PoolManager:
+    options: dict[str, Any] = {
+        "ssl_context": tls,
+        "server_hostname": endpoint.server_name,
+        "socket_options": _KEEPALIVE,
+    }
+    if not endpoint.proxy:
+        return urllib3.PoolManager(**options)
+    login = urllib3.util.parse_url(endpoint.proxy).auth
+    headers = urllib3.make_headers(proxy_basic_auth=login and unquote(login))
+    return urllib3.ProxyManager(endpoint.proxy, proxy_headers=headers, **options)
