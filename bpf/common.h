@@ -23,6 +23,8 @@ DECLARE_MAP(pending_kill)
 DECLARE_MAP(kills)
 DECLARE_MAP(changes)
 
+enum batch { BATCH_NONE, BATCH_CLASSIC, BATCH_MGLRU, BATCH_WHOLE_PASS };
+
 /* Carries an entry to its exit. Kept between calls, which is cheaper than deleting it. */
 struct task_state {
 	struct lruvec *lruvec;

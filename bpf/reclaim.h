@@ -10,8 +10,6 @@
 
 #define PF_KSWAPD 0x00020000
 
-enum batch { BATCH_NONE, BATCH_CLASSIC, BATCH_MGLRU, BATCH_WHOLE_PASS };
-
 INLINE void open_batch(struct lruvec *lruvec, struct scan_control *scan, enum batch batch)
 {
 	struct layout *kernel = only_value(MAP(layout));
@@ -21,9 +19,18 @@ INLINE void open_batch(struct lruvec *lruvec, struct scan_control *scan, enum ba
 
 	if (!kernel || !state)
 		return;
-	/* A kretprobe ran out of instances. A classic batch has none, and need not end. */
-	if (batch != BATCH_CLASSIC && state->open_batch == batch)
-		COUNT_LOSS(lost_passes);
+	/* A classic batch need not end, so only the others can tell that they are open already. */
+	if (batch != BATCH_CLASSIC) {
+		u64 reclaimed = READ(scan->nr_reclaimed);
+
+		if (state->open_batch == batch) {
+			if (state->lruvec == lruvec && state->scan == scan &&
+			    state->reclaimed_before == reclaimed)
+				return; /* This is the spare: see tracing/hooks.py. */
+			COUNT_LOSS(lost_passes); /* A kretprobe ran out of instances. */
+		}
+		state->reclaimed_before = reclaimed;
+	}
 	state->open_batch = batch;
 	state->scan = scan;
 	if (state->lruvec != lruvec) {
@@ -37,8 +44,6 @@ INLINE void open_batch(struct lruvec *lruvec, struct scan_control *scan, enum ba
 	state->usage_before = usage = READ_COUNTER(state->victim->memory.usage);
 	if (usage > state->pass_peak)
 		state->pass_peak = usage;
-	if (batch != BATCH_CLASSIC)
-		state->reclaimed_before = READ(scan->nr_reclaimed);
 }
 
 INLINE bool has_bit(void *base, u32 byte, u32 mask)

@@ -29,6 +29,9 @@ INLINE void begin_stall(void)
 
 	if (!state)
 		return;
+	if (state->open_batch > BATCH_CLASSIC)
+		COUNT_LOSS(lost_passes);
+	state->open_batch = BATCH_NONE;
 	state->pass_peak = 0;
 	if (state->high_since || state->written)
 		return;

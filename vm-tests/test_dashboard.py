@@ -87,8 +87,12 @@ def test_every_query_has_data(guest, quick_node, memqos, prometheus):
     if not uses_mglru(guest):
         pytest.skip("the demo needs MGLRU")
     tell(guest, quick_node, memqos)
-    (page,) = wait_until(lambda: prometheus.firing("MemQoSUnexpectedGuaranteedReclaim"))
-    assert page["labels"]["pod"] == "db"
+
+    def paged_for():
+        pages = (each["labels"] for each in prometheus.firing("MemQoSUnexpectedGuaranteedReclaim"))
+        return [page["pod"] for page in pages if page["namespace"] == quick_node.namespace]
+
+    assert wait_until(paged_for) == ["db"]
     add_what_the_demo_lacks(quick_node, memqos, prometheus)
 
     empty = dict(QUERIES)

@@ -29,7 +29,7 @@ def test_a_child_is_killed_and_the_container_survives(quick_node, memqos):
     pod = quick_node.add_pod("web", {"app": Resources("32Mi", "100Mi", command, oom_group=False)})
 
     incident, kill = kill_of(memqos, pod["app"])
-    assert pod["app"].pids() == [pod["app"].pid]
+    wait_until(lambda: pod["app"].pids() == [pod["app"].pid], what="only the child to exit")
     assert kill["container_survived"]
     assert (kill["victim"]["name"], kill["process_count"]) == ("busybox", 1)
     assert kill["victim_bytes"] == pytest.approx(100 * MIB, rel=0.1)

@@ -1,5 +1,8 @@
 """Traced reclaim against the kernel's own counters, and the verdict on it."""
 
+import json
+import re
+
 import pytest
 
 from harness import MIB, Resources, wait_until, workloads
@@ -27,6 +30,7 @@ from observe import (
 pytestmark = pytest.mark.quick(limit="400Mi")
 # A little is left over from each pass that crosses a line, and is forgiven.
 OVERSHOOT = 4 * MIB
+PREEMPTION = "/sys/kernel/debug/sched/preempt"
 
 
 def cached_pod(node, memqos, resources, mib, name="db", **fields):
@@ -97,6 +101,37 @@ def test_node_wide_reclaim_is_counted_for_pods_and_for_the_rest(quick_node, memq
         assert metrics.sum(RECLAIMED, scope="node", **pod["app"].selector) >= 64 * MIB
     assert metrics.sum(RECLAIMED, cause="kswapd", **reader.selector) > 0
     assert metrics.sum(RECLAIMED, pod="", qos_class="", scope="node") - before >= 64 * MIB
+
+
+@pytest.mark.kernel("6.1", "6.12", "6.18", "newest")
+def test_no_page_is_missed_when_a_task_is_preempted_inside_a_program(quick_node, memqos, guest):
+    if not memqos.metrics().samples("memqos_node_info", probes="fentry"):
+        pytest.skip("kprobes are never preempted")
+    readers = [quick_node.add_pod(name, {"app": Resources("8Mi", "32Mi")}) for name in "ab"]
+    await_known(memqos, *readers)
+
+    def skipped_runs():
+        programs = json.loads(guest.run("bpftool -j prog show").stdout)
+        batches = (p for p in programs if re.search("evict|isol|lruvec|shrank", p.get("name", "")))
+        return sum(program.get("recursion_misses", 0) for program in batches)
+
+    usual, before = re.search(r"\((\w+)\)", guest.read(PREEMPTION))[1], skipped_runs()
+    guest.write(PREEMPTION, "full")
+    try:
+        for pod in readers:
+            pod["app"].spawn(workloads.loop_over_file(128))
+        wait_until(lambda: skipped_runs() > before + 50, 180, "the kernel to skip some runs")
+    finally:
+        guest.write(PREEMPTION, usual)
+        for pod in readers:
+            pod["app"].kill()
+
+    def missed():
+        metrics = memqos.metrics()
+        return [stolen(p["app"]) - metrics.sum(RECLAIMED, **p["app"].selector) for p in readers]
+
+    wait_until(lambda: missed() == [0, 0], 30, "every page to be counted")
+    assert memqos.metrics().sum("memqos_lost_records_total") == 0
 
 
 @pytest.mark.parametrize("level", ["container", "pod"])

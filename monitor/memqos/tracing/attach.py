@@ -17,7 +17,7 @@ from memqos.config import Config
 from memqos.errors import MemqosError
 from memqos.tracing import bcc_loader, libbpf_loader
 from memqos.tracing.btf import Btf
-from memqos.tracing.hooks import Hook, Probes, choose_hooks
+from memqos.tracing.hooks import Hook, Probes, choose_hooks, with_spares
 from memqos.tracing.kernel_layout import describe_kernel
 from memqos.tracing.kprobes import attach_kprobe
 from memqos.tracing.libbpf import checked, library
@@ -105,7 +105,8 @@ def _load(
     hooks = choose_hooks(btf.parameters)
     for probes in method.kinds:
         try:
-            use(_LOADERS[method.loader](btf, descriptors, hooks, probes), probes)
+            load = _LOADERS[method.loader]
+            use(load(btf, descriptors, with_spares(hooks, probes), probes), probes)
             break
         except OSError as error:
             if probes == method.kinds[-1]:
@@ -120,7 +121,7 @@ def _pin_links(loader: str, programs: dict[Hook, int], probes: Probes) -> None:
     try:
         for hook, program in programs.items():
             link = _link(hook, program, probes)
-            pin(link, folder / hook.handler)
+            pin(link, folder / (hook.handler + "_spare" * hook.is_spare))
             os.close(link)
     except OSError:
         shutil.rmtree(folder)

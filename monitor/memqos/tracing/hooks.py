@@ -20,6 +20,7 @@ class Hook(NamedTuple):
     handler: str
     moment: Moment
     target: str
+    is_spare: bool = False
 
     def program(self, probes: Probes) -> str:
         return f"{self.handler}_{'tracepoint' if self.moment == 'tracepoint' else probes}"
@@ -39,6 +40,13 @@ _ISOLATORS = ("isolate_lru_folios", "isolate_lru_pages")  # Renamed in v6.1.
 # Debian's 5.10 has reclaim_high() only as a renamed clone. The handler around it gained its
 # underscores in v6.18.
 _HIGH_HANDLERS = ("__mem_cgroup_handle_over_high", "mem_cgroup_handle_over_high")
+_VITAL_TARGETS = (
+    *_ISOLATORS,
+    "mm_vmscan_lru_shrink_inactive",
+    "shrink_lruvec",
+    "evict_folios",
+    "cgroup_file_write",
+)
 
 
 def choose_hooks(parameters: Callable[[str], tuple[str, ...] | None]) -> list[Hook]:
@@ -79,6 +87,22 @@ def choose_hooks(parameters: Callable[[str], tuple[str, ...] | None]) -> list[Ho
     around("oom_kill_process", "enter_decision", "leave_decision")
     around("cgroup_file_write", "enter_write", "leave_write")
     return hooks
+
+
+def with_spares(hooks: list[Hook], probes: Probes) -> list[Hook]:
+    """Add a second copy of each program that must not be skipped. Running twice changes nothing.
+
+    Since v5.12 ("bpf: Add per-program recursion prevention mechanism") a CPU skips a program while
+    a task that it preempted is inside it. Kprobes are never preempted.
+    """
+    if probes == "kprobe":
+        return hooks
+    return hooks + [hook._replace(is_spare=True) for hook in hooks if _is_vital(hook)]
+
+
+def _is_vital(hook: Hook) -> bool:
+    """Kills, births and removals need no spare: the kernel handles them one at a time."""
+    return hook.target in _VITAL_TARGETS or (hook.target, hook.moment) == ("reclaim_high", "exit")
 
 
 def visible_signals(handlers: set[str]) -> frozenset[str]:

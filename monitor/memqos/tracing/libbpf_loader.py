@@ -15,6 +15,13 @@ def load(btf: Btf, maps: dict[str, int], hooks: list[Hook], probes: Probes) -> d
             "This package was built without clang, so it has no BPF object for libbpf.",
             "Install clang and reinstall memqos, or install python3-bpfcc and use `loader: auto`.",
         )
+    # An object gives one copy of each program.
+    originals = [hook for hook in hooks if not hook.is_spare]
+    spares = [hook for hook in hooks if hook.is_spare]
+    return _load_object(maps, originals, probes) | _load_object(maps, spares, probes)
+
+
+def _load_object(maps: dict[str, int], hooks: list[Hook], probes: Probes) -> dict[Hook, int]:
     libbpf = library()
     bpf_object = libbpf.bpf_object__open_file(bytes(PREBUILT_OBJECT), None)
     if not bpf_object:
