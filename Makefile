@@ -26,7 +26,8 @@ options.6.18 := $(TRACING) --kernel 6.18 vm-tests/test_dashboard.py \
 options.newest := $(TRACING) --kernel newest
 options.bcc-6.1 := $(COUNTING) --loader bcc
 options.bcc-6.12 := $(COUNTING) --kernel 6.12 --loader bcc
-options.kprobe := $(TRACING) --kernel 5.10 --probes kprobe
+options.kprobe := $(TRACING) --kernel 5.10 --probes kprobe \
+	vm-tests/test_faults.py::test_a_write_that_a_kretprobe_misses_is_still_found
 options.smp := $(TRACING) --kernel newest --cpus 2
 options.swap := $(TRACING) --kernel newest --swap
 options.thp := $(TRACING) --kernel newest --thp

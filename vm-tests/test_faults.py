@@ -318,3 +318,21 @@ def test_a_pod_can_neither_pose_as_another_nor_blind_memqos(quick_node, memqos, 
         metrics.text,
     ):
         assert "\x1b" not in text
+
+
+@pytest.mark.kernel("5.10")
+def test_a_write_that_a_kretprobe_misses_is_still_found(bare_quick_node, memqos, guest):
+    start_with(memqos, probes="kprobe")
+    pods = [bare_quick_node.add_pod(name, {"app": Resources("16Mi", "32Mi")}) for name in "abcde"]
+    await_known(memqos, *pods)
+    # Moving a process sleeps inside the probed function, which uses up the probe's one instance.
+    homes = " ".join(pod.sandbox.cgroup for pod in pods)
+    move = f"while :; do for home in {homes}; do echo $$ >$home/cgroup.procs; done; done"
+    movers = [guest.spawn(move) for _ in range(4)]
+    wait_until(lambda: set(movers) & set(pods[0].sandbox.pids()))
+    for pod in pods:
+        pod["app"].write("memory.low", 0)
+    guest.run(f"kill {' '.join(map(str, movers))}")
+
+    found = [await_incident(memqos, "broken_promise", **pod["app"].selector) for pod in pods]
+    assert None in [each["details"]["writer"] for each in found]

@@ -11,7 +11,7 @@ FACTOR = {"memoryReservationPolicy": "TieredReservation", "memoryThrottlingFacto
 @pytest.mark.quick(config=FACTOR)
 def test_stuck_at_memory_high(quick_node, memqos):
     calm = quick_node.add_pod("calm", {"app": Resources("32Mi", "128Mi")})
-    command = workloads.grow_anonymous(120)
+    command = workloads.GROW_FOR_EVER
     pod = quick_node.add_pod("stuck", {"app": Resources("32Mi", "128Mi", command)})
 
     def lost():

@@ -8,6 +8,8 @@ import uuid
 
 DIRECTORY = "/var/tmp/workloads"
 IDLE = "busybox sleep 2147483647"
+# One task, in small steps: before v5.18, memory.high throttles only between system calls.
+GROW_FOR_EVER = "exec busybox tail /dev/zero"
 
 
 def _sparse_file(mib: int, name: str | None) -> tuple[str, str]:
@@ -36,8 +38,3 @@ def hold_anonymous(mib: int) -> str:
 def touch_anonymous(mib: int) -> str:
     """Use anonymous memory once, then end. Past a limit, the OOM killer ends it."""
     return f"busybox dd if=/dev/zero of=/dev/null bs={mib}M count=1 2>/dev/null"
-
-
-def grow_anonymous(mib: int) -> str:
-    """The same in small steps. Before v5.18, memory.high throttles only between system calls."""
-    return f"busybox dd if=/dev/zero bs=64k count={mib * 16} 2>/dev/null | busybox tail >/dev/null"

@@ -42,6 +42,8 @@ NAME_SECONDS_WHILE_STALE = 600
 _AUDIT_SHARE = 0.1
 _AUDIT_BURST_SECONDS = 0.5
 _LONGEST_AUDIT_PAUSE = 0.2
+# A kretprobe follows only a few calls at once, as few as one for each CPU, so it can miss a write.
+_KPROBE_SCAN_SECONDS = 30
 
 
 class Monitor:
@@ -82,6 +84,11 @@ class Monitor:
         registry.written_directly.update(state.cgroups)
         registry.newest_at_start = max(registry.by_id, default=0)
         self._missing = frozenset(SIGNALS) - (tracer.attachment.signals if tracer else frozenset())
+        self._scanned_at, self._scan_seconds = time.monotonic(), float("inf")
+        if "writers" in self._missing:
+            self._scan_seconds = 0
+        elif tracer and tracer.attachment.probes == "kprobe":
+            self._scan_seconds = _KPROBE_SCAN_SECONDS
         self._polling = Polling(self._missing, registry, auditor, ledger, reporter)
 
         def on_pods() -> None:
@@ -117,6 +124,8 @@ class Monitor:
         self._inspector.work()
         if self._tracer:
             tallies = self._tracer.take_tallies()
+            short = {key.short_cgroup for key, _ in tallies} & self._registry.by_id.keys()
+            self._registry.reread(self._registry.by_id[each] for each in short)
             if tallies and self._registry.touched_pods:
                 self._audit()  # A verdict needs to know of a fault that has just appeared.
             self._accounts.book(tallies, self._patience())
@@ -124,8 +133,9 @@ class Monitor:
 
     def patrol(self) -> None:
         """Every few seconds."""
-        if "writers" in self._missing:
+        if time.monotonic() >= self._scanned_at + self._scan_seconds:
             self._registry.rescan()
+            self._scanned_at = time.monotonic()
         if self._missing & {"reclaim", "oom_kills"}:
             self._polling.poll()
         self._kubelet.review_files()
