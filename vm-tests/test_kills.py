@@ -120,6 +120,7 @@ def test_tmpfs_that_outlives_the_container(quick_node, memqos, guest):
     try:
         pod = quick_node.add_pod("shm", {"app": Resources("16Mi", "64Mi", fill)})
         _, first = kill_of(memqos, pod["app"])
+        pod.write("memory.swap.max", 0)  # A dead container's own ban on swap goes with it.
         pod["app"].restart(workloads.touch_anonymous(8), "OOMKilled")
         wait_until(lambda: len(incidents(memqos, "oom_kill", **pod["app"].selector)) == 2)
     finally:
