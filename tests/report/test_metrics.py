@@ -3,11 +3,9 @@ import subprocess
 import time
 from pathlib import Path
 
-from prometheus_client import generate_latest
-from prometheus_client.registry import Collector
-
 from manual import promtool, table
 from memqos.report import metrics
+from memqos.report.exposition import Exposition
 from memqos.report.metrics import METRICS, NODE, Ledger, Subject
 
 GOLDEN = Path(__file__).parents[1] / "data/metrics.prom"
@@ -17,11 +15,7 @@ LONG_AGO, NEVER_NEW = float("-inf"), float("inf")
 
 
 def exposition(ledger):
-    class Everything(Collector):
-        def collect(self):
-            return ledger.families(NEVER_NEW)
-
-    return generate_latest(Everything()).decode()
+    return Exposition(ledger).render(NEVER_NEW).decode().partition("# HELP process_")[0]
 
 
 def full_ledger():
@@ -34,8 +28,27 @@ def full_ledger():
 
 
 def values(ledger, label, last_scrape=NEVER_NEW):
-    samples = [each for family in ledger.families(last_scrape) for each in family.samples]
-    return {sample.labels[label]: sample.value for sample in samples}
+    return {
+        series.labels(metric)[label]: value
+        for metric, readings in ledger.readings(last_scrape)
+        for series, value in readings
+    }
+
+
+def test_a_later_scrape_equals_a_first_one():
+    ledger = full_ledger()
+    kept = Exposition(ledger)
+    for change in (
+        lambda: ledger.add(metrics.OOM_KILLS, WEB, 1, "pod"),
+        lambda: ledger.add(metrics.OOM_KILLS, WEB, 1, "pod"),
+        lambda: ledger.set(metrics.STUCK, WEB._replace(pod="a\r\nb\x85"), 1, "throttled"),
+        lambda: ledger.forget(DB),
+    ):
+        before = kept.render(NEVER_NEW).decode().partition("# HELP process_")[0]
+        change()
+        kept.render(LONG_AGO)
+        after = kept.render(NEVER_NEW).decode().partition("# HELP process_")[0]
+        assert before != after == exposition(ledger)
 
 
 def test_exposition_matches_the_golden_file():

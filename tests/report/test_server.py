@@ -1,3 +1,4 @@
+import gzip
 import http.client
 import shutil
 import socket
@@ -7,7 +8,6 @@ import threading
 from contextlib import ExitStack, suppress
 
 import pytest
-from prometheus_client.openmetrics.parser import text_string_to_metric_families as parse_openmetrics
 from prometheus_client.parser import text_string_to_metric_families as parse_text
 
 from manual import promtool
@@ -23,7 +23,11 @@ PATIENCE = CONNECTION_SECONDS / 2
 
 
 def scraper(name):
-    return {"X-Prometheus-Scrape-Timeout-Seconds": "10", "User-Agent": name}
+    return {
+        "X-Prometheus-Scrape-Timeout-Seconds": "10",
+        "User-Agent": name,
+        "Accept-Encoding": "gzip",
+    }
 
 
 @pytest.fixture
@@ -78,13 +82,16 @@ def get(address, headers=None, context=None):
         connection = http.client.HTTPConnection(*address, timeout=PATIENCE)
     try:
         connection.request("GET", "/metrics", headers=headers or {})
-        return connection.getresponse().read().decode()
+        response = connection.getresponse()
+        zipped = response.headers["Content-Encoding"] == "gzip"
+        assert zipped == ("Accept-Encoding" in (headers or {}))
+        return (gzip.decompress(response.read()) if zipped else response.read()).decode()
     finally:
         connection.close()
 
 
-def kills(text, parse=parse_text):
-    samples = [sample for family in parse(text) for sample in family.samples]
+def kills(text):
+    samples = [sample for family in parse_text(text) for sample in family.samples]
     return {s.labels["pod"]: s.value for s in samples if s.name == metrics.OOM_KILLS.name}
 
 
@@ -178,6 +185,4 @@ def test_label_text_stays_text(serve, ledger, name, shown):
     address = serve()
     text = get(address)
     assert kills(text) == {"db": 1, shown: 3}
-    openmetrics = get(address, {"Accept": "application/openmetrics-text;version=1.0.0"})
-    assert kills(openmetrics, parse_openmetrics) == {"db": 1, shown: 3}
     subprocess.run([promtool(), "check", "metrics"], input=text.encode(), check=True)

@@ -11,6 +11,8 @@ from typing import Any
 import msgspec
 import psutil
 
+from memqos.cgroups.files import read_file
+from memqos.errors import MemqosError
 from memqos.kube import k3s
 from memqos.kube.kubelet_config import assemble, drop_ins, parse_flags, read_config_file
 
@@ -106,8 +108,8 @@ def is_running(process: KubeletProcess) -> bool:
 
 def _read_proc(pid: int, name: str) -> str:
     try:
-        return os.fsdecode(Path(f"{psutil.PROCFS_PATH}/{pid}/{name}").read_bytes())
-    except OSError:
+        return os.fsdecode(read_file(f"{psutil.PROCFS_PATH}/{pid}/{name}") or b"")
+    except MemqosError:
         return ""
 
 

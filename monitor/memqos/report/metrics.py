@@ -2,12 +2,9 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple
-
-from prometheus_client.core import Metric as Family
-from prometheus_client.samples import Sample
 
 from memqos.kube.pod import Pod
 from memqos.units import printable
@@ -93,22 +90,28 @@ NODE = Subject()
 Key = tuple[Metric, tuple[str, ...]]
 
 
-class _Series:
-    __slots__ = ("born", "labels", "value")
+class Series:
+    __slots__ = ("born", "extra", "subject", "value")
 
-    def __init__(self, metric: Metric, subject: Subject, extra: tuple[str, ...]) -> None:
-        labels = subject._asdict() if metric.per_container else {}
-        labels |= dict(zip(metric.labels, extra, strict=True))
-        self.labels = {name: printable(value) for name, value in labels.items()}
+    def __init__(self, subject: Subject, extra: tuple[str, ...]) -> None:
+        self.subject, self.extra = subject, extra
         self.value = 0.0
         self.born = time.monotonic()
+
+    def labels(self, metric: Metric) -> dict[str, str]:
+        labels = self.subject._asdict() if metric.per_container else {}
+        labels |= dict(zip(metric.labels, self.extra, strict=True))
+        return {name: printable(value) for name, value in labels.items()}
+
+
+Reading = tuple[Series, float]
 
 
 class Ledger:
     """Written by the daemon's loop, and read by scrapes."""
 
     def __init__(self) -> None:
-        self._series: dict[Subject, dict[Key, _Series]] = {}
+        self._series: dict[Subject, dict[Key, Series]] = {}
         self._gauged: dict[Metric, set[tuple[Subject, tuple[str, ...]]]] = {}
         self._lock = threading.RLock()
 
@@ -158,25 +161,20 @@ class Ledger:
         with self._lock:
             self._series.pop(subject, None)
 
-    def families(self, last_scrape: float) -> Iterator[Family]:
+    def readings(self, last_scrape: float) -> list[tuple[Metric, list[Reading]]]:
         """A counter born since `last_scrape` reads 0 this once, so that its first rise shows."""
-        samples: dict[str, list[Sample]] = {metric.name: [] for metric in METRICS}
+        found: dict[str, list[Reading]] = {metric.name: [] for metric in METRICS}
         with self._lock:
             for own in self._series.values():
                 for (metric, _), series in own.items():
                     # LOST is the kernel's count, which carries on from one daemon to the next.
                     counts_from_zero = metric.type == "counter" and metric is not LOST
                     unseen = series.born > last_scrape and counts_from_zero
-                    value = 0.0 if unseen else series.value
-                    samples[metric.name].append(Sample(metric.name, series.labels, value))
-        for metric in METRICS:
-            if samples[metric.name]:
-                family = Family(metric.name.removesuffix("_total"), metric.help, metric.type)
-                family.samples = samples[metric.name]
-                yield family
+                    found[metric.name].append((series, 0.0 if unseen else series.value))
+        return [(metric, found[metric.name]) for metric in METRICS if found[metric.name]]
 
-    def _find(self, metric: Metric, subject: Subject, extra: tuple[str, ...]) -> _Series:
+    def _find(self, metric: Metric, subject: Subject, extra: tuple[str, ...]) -> Series:
         own = self._series.setdefault(subject, {})
         if (metric, extra) not in own:
-            own[metric, extra] = _Series(metric, subject, extra)
+            own[metric, extra] = Series(subject, extra)
         return own[metric, extra]

@@ -1,20 +1,20 @@
 """Serves the metrics. A slow scraper holds one thread for a few seconds, and nothing else."""
 
+import gzip
 import socket
 import ssl
 import threading
 import time
-from collections.abc import Iterator
 from contextlib import suppress
-from http.server import ThreadingHTTPServer
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
-from prometheus_client.core import Metric as Family
-from prometheus_client.registry import Collector
+from prometheus_client.exposition import gzip_accepted
 
 from memqos.config import Config, Tls
 from memqos.errors import MemqosError
+from memqos.report.exposition import CONTENT_TYPE, Exposition
 from memqos.report.metrics import Ledger
 
 CONNECTION_SECONDS = 10
@@ -26,15 +26,7 @@ _NEWCOMER_SECONDS = 120
 _SCRAPER_HEADER = "X-Prometheus-Scrape-Timeout-Seconds"
 
 
-class _View(Collector):
-    def __init__(self, ledger: Ledger, last_scrape: float) -> None:
-        self._ledger, self._last_scrape = ledger, last_scrape
-
-    def collect(self) -> Iterator[Family]:
-        return self._ledger.families(self._last_scrape)
-
-
-class _Handler(MetricsHandler):
+class _Handler(BaseHTTPRequestHandler):
     server: "MetricsServer"
     timeout = CONNECTION_SECONDS
 
@@ -42,13 +34,21 @@ class _Handler(MetricsHandler):
         began, is_scraper = time.monotonic(), _SCRAPER_HEADER in self.headers
         scraper = (self.client_address[0], self.headers.get("User-Agent", "")[:100])
         last_scrape = self.server.last_scrape(scraper) if is_scraper else float("inf")
-        self.registry = CollectorRegistry()
-        self.registry.register(_View(self.server.ledger, last_scrape))
-        self.registry.register(self.server.process)
-        super().do_GET()
+        body = self.server.exposition.render(last_scrape)
+        self.send_response(HTTPStatus.OK)
+        self.send_header("Content-Type", CONTENT_TYPE)
+        if gzip_accepted(self.headers.get("Accept-Encoding", "")):
+            body = gzip.compress(body, compresslevel=1)
+            self.send_header("Content-Encoding", "gzip")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
         # A scraper that gave up has not seen its zeros.
         if is_scraper and time.monotonic() - began < _timeout(self.headers[_SCRAPER_HEADER]):
             self.server.note_scrape(scraper, began)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Requests are not logged."""
 
 
 def _timeout(header: str) -> float:
@@ -64,8 +64,7 @@ class MetricsServer(ThreadingHTTPServer):
     def __init__(self, config: Config, ledger: Ledger) -> None:
         host, _, port = config.listen.rpartition(":")
         self.address_family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
-        self.ledger = ledger
-        self.process = ProcessCollector(registry=None)
+        self.exposition = Exposition(ledger)
         self._tls = _tls_context(config.tls) if config.tls else None
         self._scrapers: dict[tuple[str, str], float] = {}
         self._open: dict[socket.socket, None] = {}

@@ -30,7 +30,7 @@ def require_root(purpose: str) -> None:
 def current_attachment() -> Attachment | None:
     try:
         build, loader, probes, _ = CURRENT.readlink().name.split("-")
-        handlers = {link.name for link in CURRENT.iterdir()}
+        handlers = {link.name for link in os.scandir(CURRENT)}
     except FileNotFoundError:
         return None
     return Attachment(build, loader, probes, visible_signals(handlers))
