@@ -115,6 +115,7 @@ def test_an_unknown_server_gets_no_token(secure, connect, pki):
     assert secure.requests == []
 
 
+@pytest.mark.filterwarnings("ignore:Unverified HTTPS")
 def test_verification_is_skipped_only_if_the_kubeconfig_says_so(secure, connect):
     with pytest.raises(MemqosError, match="CERTIFICATE_VERIFY_FAILED"):
         connect(secure).list_pods()

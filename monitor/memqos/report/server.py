@@ -35,6 +35,9 @@ class _Handler(BaseHTTPRequestHandler):
         scraper = (self.client_address[0], self.headers.get("User-Agent", "")[:100])
         last_scrape = self.server.last_scrape(scraper) if is_scraper else float("inf")
         body = self.server.exposition.render(last_scrape)
+        # A scraper that gave up has not seen its zeros.
+        if is_scraper and time.monotonic() - began < _timeout(self.headers[_SCRAPER_HEADER]):
+            self.server.note_scrape(scraper, began)
         self.send_response(HTTPStatus.OK)
         self.send_header("Content-Type", CONTENT_TYPE)
         if gzip_accepted(self.headers.get("Accept-Encoding", "")):
@@ -43,9 +46,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
-        # A scraper that gave up has not seen its zeros.
-        if is_scraper and time.monotonic() - began < _timeout(self.headers[_SCRAPER_HEADER]):
-            self.server.note_scrape(scraper, began)
 
     def log_message(self, format: str, *args: Any) -> None:
         """Requests are not logged."""
