@@ -45,7 +45,8 @@ def _start_up(scene: Scene) -> None:
 
 def _compare(scene: Scene, runs: int, loads: list[str]) -> float:
     guest, size = scene.guest, len(scene.node.pods)
-    groups = [list(URLS)] if size <= MOST_SHARED else [[name] for name in URLS]
+    # memqos goes last, so that it too is past its first look at every pod.
+    groups = [list(URLS)] if size <= MOST_SHARED else [[name] for name in reversed(URLS)]
     cpu: dict[tuple[str, str], list[float]] = {}
     scrapes: dict[str, list[float]] = {}
     for group in groups:

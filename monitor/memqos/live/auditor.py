@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator
 from memqos.cgroups.layout import Role
 from memqos.cgroups.tree import Cgroup
 from memqos.config import Config
+from memqos.kube.pod import Pod
 from memqos.live.registry import Registry
 from memqos.policy.audit import Audit, audit_node
 from memqos.policy.findings import Finding, amount
@@ -39,6 +40,10 @@ class Auditor:
         """Whether this file fell short of what was promised under it, now or a moment ago."""
         mended_at = self._mended_at.get((path, file), -FAULT_MEMORY_SECONDS)
         return (path, file) in self._faults or time.monotonic() - mended_at < FAULT_MEMORY_SECONDS
+
+    def is_outdated(self, pod: Pod) -> bool:
+        last = self.pods.get(pod.uid)
+        return last is None or last != audit_pod(last.view, self._state, self._config)
 
     def refresh(self) -> list[Finding]:
         """Audit what has been touched. Returns the findings that are new."""

@@ -80,7 +80,9 @@ class Inspector:
         read_scores(registry.mount, state, registry.view(pod))
         if self._guarding and any("memory.min" in state.corrected.get(path, ()) for path in paths):
             read_usages(registry.mount, state, paths)
-        if before != [(state.score_adjs.get(path), state.usage.get(path)) for path in paths]:
+        after = [(state.score_adjs.get(path), state.usage.get(path)) for path in paths]
+        # Most readings are as promised, and touching a pod costs an audit of the whole node.
+        if before != after and self._auditor.is_outdated(pod):
             registry.touched_pods.add(uid)
 
     def _read_units(self) -> None:
