@@ -67,6 +67,24 @@ def test_drift_is_repaired_and_nothing_else_changes(bare_quick_node, memqos, gue
     assert rival["message"].startswith("rival (PID")
 
 
+@pytest.mark.quick(driver="systemd", config={}, oom_policy=True)
+def test_a_property_waits_for_the_runtime_and_spares_devices(bare_quick_node, memqos):
+    node, members = bare_quick_node, {"app": Resources("64Mi", "128Mi")}
+    start_with(memqos, mode="enforce", reservation="tiered")
+    web, gpu = (node.add_pod(name, members, announce=False) for name in ("web", "gpu"))
+    gpu.manifest["spec"]["containers"][0]["resources"]["limits"]["example.com/gpu"] = 1
+    running, web["app"].status["state"] = web["app"].status["state"], {"waiting": {}}
+    for pod in gpu, web:
+        pod.announce()
+        await_value(pod["app"], "memory.low", 64 * MIB)
+        assert "MemoryLow=0" in unit_properties(pod["app"])
+
+    web["app"].status["state"] = running
+    node.publish()
+    wait_until(lambda: f"MemoryLow={64 * MIB}" in unit_properties(web["app"]))
+    assert "MemoryLow=0" in unit_properties(gpu["app"])
+
+
 @pytest.mark.quick(driver="systemd", config={})
 def test_a_property_is_not_set_if_that_would_clear_oom_group(bare_quick_node, memqos):
     pod = bare_quick_node.add_pod("web", {"app": Resources("64Mi", "128Mi")})

@@ -100,7 +100,7 @@ def test_the_guard_saves_a_pod_that_reads_from_its_first_moment(bare_real_node, 
     def outcome(name):
         pod = node.add_pod(name, reader, wait=False, spec={"restartPolicy": "Never"})
         ended = wait_until(lambda: pod.status().get("state", {}).get("terminated"), 180, "its end")
-        return pod, ended["reason"]
+        return pod, f"{ended['reason']} {ended.get('message', '')}".strip()
 
     start_with(memqos)
     pod, reason = outcome("unguarded")

@@ -102,3 +102,16 @@ def test_something_else_is_refused():
         parse_pod({"spec": {"containers": ["app"]}})
     with pytest.raises(MemqosError, match="form of a v1 Pod"):
         parse_pod({"spec": {"priority": float("inf")}})
+
+
+@pytest.mark.parametrize(
+    ("resources", "has_devices"),
+    [
+        ({"limits": {"memory": "1Gi", "hugepages-2Mi": "2Mi"}}, False),
+        ({"limits": {"example.com/gpu": 1}}, True),
+        ({"claims": [{"name": "gpu"}]}, True),
+    ],
+)
+def test_devices_are_noticed(resources, has_devices):
+    pod = parse_pod({"spec": {"containers": [{"name": "app", "resources": resources}]}})
+    assert pod.containers[0].has_devices == has_devices

@@ -6,7 +6,7 @@ from msgspec import structs
 from memqos.config import Config, TierRule
 from memqos.node import Usage, parent_path
 from memqos.policy.audit import audit
-from memqos.policy.corrections import plan_corrections
+from memqos.policy.corrections import Hazard, plan_corrections
 from memqos.policy.findings import SUM_PATIENCE, amount
 from states import (
     BURSTABLE,
@@ -51,6 +51,28 @@ def test_tiered_raises_from_the_top_and_guards_the_container():
         (pod_path(pod), "memory.min", 64),
         (container_path(pod), "memory.min", 62),
     ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "hazard"),
+    [
+        ({}, None),
+        ({"running": False}, Hazard.STARTING),
+        ({"has_devices": True}, Hazard.DEVICES),
+    ],
+)
+def test_systemd_is_kept_from_a_container_that_it_could_harm(fields, hazard):
+    state = node(pod := sized("db", 64, 64), version="1.34", config={})
+    container = structs.replace(pod.containers[0], **fields)
+    state.pods = [structs.replace(pod, containers=(container,))]
+    corrections = plan(state, OWN_TIERS).corrections
+    assert [each.hazard for each in corrections] == [None, None, hazard]
+
+    for each in corrections:
+        enact(state, each)
+    state.unit_values[container_path(pod)] = {"memory.min": 0}
+    property_only = [] if hazard else [(container_path(pod), "memory.min", 62)]
+    assert changes(state, OWN_TIERS) == property_only
 
 
 def test_repairing_a_containers_memory_min_guards_it_too():

@@ -8,7 +8,7 @@ from memqos.cgroups.files import Mount
 from memqos.enforce.journal import Journal, Key
 from memqos.enforce.writer import Outcome, Result, Writer
 from memqos.node import NodeState, Write
-from memqos.policy.corrections import Correction, Plan
+from memqos.policy.corrections import Correction, Hazard, Plan
 
 MOST_REVERSALS = 3
 REVERSAL_SECONDS = 600
@@ -38,13 +38,8 @@ class Enforcer:
         self._retry_at: dict[Correction, float] = {}
         self._tokens, self._counted_at = float(BURST), time.monotonic()
 
-    def carry_out(
-        self, plan: Plan, state: NodeState, settling: frozenset[str] = frozenset()
-    ) -> Iterator[Outcome]:
-        """The caller holds the journal's lock, and may stop early.
-
-        In the cgroups of `settling` the runtime is still at work, and that is no rivalry.
-        """
+    def carry_out(self, plan: Plan, state: NodeState) -> Iterator[Outcome]:
+        """The caller holds the journal's lock, and may stop early."""
         now = time.monotonic()
         self._prune(plan, state, now)
         self.due_at, self.rate_limited = _NEVER, False
@@ -62,7 +57,7 @@ class Enforcer:
                 continue
             if any(_depends_on(correction, earlier) for earlier in stopped):
                 continue
-            if correction.cgroup not in settling and self._gives_up(correction, state.writes):
+            if self._gives_up(correction, state.writes):
                 outcome = Outcome(correction, Result.ABANDONED, "Someone keeps changing it back.")
             else:
                 self._tokens -= 1
@@ -102,6 +97,8 @@ class Enforcer:
         )
 
     def _gives_up(self, correction: Correction, writes: Mapping[str, Mapping[str, Write]]) -> bool:
+        if correction.hazard is Hazard.STARTING:  # The runtime's own writes are no rivalry.
+            return False
         last = self._journal.entries.get(_key(correction))
         if last is None or last.new == correction.old or correction in self._retry_at:
             return False

@@ -84,7 +84,7 @@ class Writer:
         self, correction: Correction, folder: int, unit: str | None, stored: int | str
     ) -> Outcome:
         file = correction.file
-        held = self._properties(unit) if unit else {}
+        held = self._properties(unit) if unit and not correction.hazard else {}
         # After the bus, which can be slow: runtimes set a property first and then the file.
         values = {name: parse_value(read_file(name, folder)) for name in SETTINGS}
         if values[file] != correction.old:
@@ -93,7 +93,7 @@ class Writer:
         obstacle = ""
         sets_property = unit is not None and (held is None or held.get(file) != stored)
         if sets_property:
-            obstacle = _obstacle(held, values, file)
+            obstacle = correction.hazard or _obstacle(held, values, file)
         if obstacle and correction.old == correction.new:
             return Outcome(correction, Result.SKIPPED, obstacle)
 

@@ -67,6 +67,7 @@ class Container(Struct, frozen=True):
     running: bool = False
     started_at: float | None = None
     restart_count: int = 0
+    has_devices: bool = False  # From a device plugin or a resource claim.
 
 
 class Pod(Struct, frozen=True, kw_only=True):
@@ -256,20 +257,23 @@ def _timestamp(text: str | None) -> float | None:
 
 
 def _container(
-    name: str, kind: ContainerKind, figures: _Exact, status: Mapping[str, Any]
+    entry: Mapping[str, Any], kind: ContainerKind, figures: _Exact, status: Mapping[str, Any]
 ) -> Container:
+    resources = entry.get("resources") or _NOTHING
     state = status.get("state") or _NOTHING
     previous = (status.get("lastState") or _NOTHING).get("terminated") or _NOTHING
     ids = (status.get("containerID"), previous.get("containerID"))
     run = state.get("running") or state.get("terminated") or _NOTHING
     return Container(
-        name,
+        str(entry["name"]),
         kind,
         *figures.rounded(),
         ids=tuple(dict.fromkeys(each.rpartition("://")[2] for each in ids if each)),
         running=state.get("running") is not None,
         started_at=_timestamp(run.get("startedAt")),
         restart_count=int(status.get("restartCount") or 0),
+        has_devices=bool(resources.get("claims"))
+        or any("/" in name for name in resources.get("limits") or ()),
     )
 
 
@@ -303,7 +307,7 @@ def _parse_pod(obj: Mapping[str, Any]) -> Pod:
             figures = _actuated(wanted, reported)
             desired.append((kind, wanted))
             actual.append((kind, figures))
-            containers.append(_container(str(entry["name"]), kind, figures, reported))
+            containers.append(_container(entry, kind, figures, reported))
             runtime = runtime or (reported.get("containerID") or "").rpartition("://")[0]
             resizable = resizable or "resources" in reported or "allocatedResources" in reported
 

@@ -62,7 +62,7 @@ class Corrector:
             plan = plan_corrections(audit, self._state, self._config, self._stuck)
         self._announce_withheld(plan.withheld)
         try:
-            self._carry_out(plan, audit)
+            self._carry_out(plan)
         except MemqosError as error:
             self._announce_withheld((*plan.withheld, str(error)))
             self.due_at = time.monotonic() + _RECHECK_SECONDS
@@ -71,14 +71,14 @@ class Corrector:
         self.findings = list(map(self._describe_rival, truces))
         self.due_at = min(self.due_at, self._enforcer.due_at, *(t.truce_until for t in truces))
 
-    def _carry_out(self, plan: Plan, audit: Audit) -> None:
+    def _carry_out(self, plan: Plan) -> None:
         with self._journal.locked(wait=False) as locked:
             # If a command holds the lock, or has just written, this plan is out of date.
             if not locked or self.follow_journal():
                 self.due_at = time.monotonic() + _SLICE_SECONDS
                 return
             deadline = time.monotonic() + _SLICE_SECONDS
-            for outcome in self._enforcer.carry_out(plan, self._state, _settling(audit, plan)):
+            for outcome in self._enforcer.carry_out(plan, self._state):
                 self._take_in(outcome)
                 if time.monotonic() > deadline:
                     self.due_at, self.is_busy = deadline, True
@@ -137,14 +137,3 @@ class Corrector:
             remedy="Stop that writer, or annotate the pod `memqos.io/protection: unmanaged`.",
             writer=rival,
         )
-
-
-def _settling(audit: Audit, plan: Plan) -> frozenset[str]:
-    """The cgroups of containers that are not yet reported as running."""
-    return frozenset(
-        cgroup.path
-        for pod in (audit.pods if plan.corrections else ())
-        for container, cgroups in pod.view.placed()
-        for cgroup in cgroups
-        if not container.running or container.ids[:1] != (cgroup.place.container_id,)
-    )

@@ -51,6 +51,13 @@ _REASONS = {
 }
 
 
+class Hazard(StrEnum):
+    """Why systemd's property is left alone. Setting one also replaces the unit's device filter."""
+
+    STARTING = "The runtime is still at work, and setting systemd's property could make it fail."
+    DEVICES = "Setting systemd's property could cut the container off from its devices."
+
+
 class Correction(Struct, frozen=True):
     """If `old` equals `new`, only systemd's stored property is wrong."""
 
@@ -61,6 +68,7 @@ class Correction(Struct, frozen=True):
     new: int | str
     reason: Reason
     patience: float = 0.0  # Seconds for which it must be called for without a break.
+    hazard: Hazard | None = None
 
     @property
     def raises(self) -> bool:
@@ -197,8 +205,17 @@ def _correct_pod(audit: PodAudit, state: NodeState, stuck: Collection[str]) -> I
                 elif converts and finding and finding.kind is Kind.AWAITING_RECREATION:
                     reason = Reason.STALE
             correction = _change(cgroup, file, target, reason, state)
-            if correction and not _is_needless_narrowing(correction, cgroup, container, state):
-                yield correction
+            if correction is None or _is_needless_narrowing(correction, cgroup, container, state):
+                continue
+            hazard = _hazard(cgroup, container) if container else None
+            if not hazard or correction.old != correction.new:
+                yield structs.replace(correction, hazard=hazard)
+
+
+def _hazard(cgroup: Cgroup, container: Container) -> Hazard | None:
+    if not container.running or container.ids[:1] != (cgroup.place.container_id,):
+        return Hazard.STARTING
+    return Hazard.DEVICES if container.has_devices else None
 
 
 def _by_file(findings: Iterable[Finding]) -> dict[tuple[str | None, str | None], Finding]:
