@@ -231,7 +231,8 @@ def test_a_sum_that_lags_a_neighbours_resize_is_unjudged(quick_node, memqos, gue
     quick_node.publish()
     wait_until(lambda: memqos.metrics().sum("memqos_floor_bytes", **grown.selector) == 256 * MIB)
     hold_cache(grown, 200)
-    press_node(guest)
+    # MGLRU takes from it only a little in each round.
+    wait_until(lambda: press_node(guest) or stolen(steady["app"]) > 20 * MIB, 60, "it to lose")
 
     given = verdicts(await_counted(memqos, steady["app"]), steady["app"])
     assert given["unjudged"] > 16 * MIB
