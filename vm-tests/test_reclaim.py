@@ -91,7 +91,11 @@ def test_node_wide_reclaim_is_counted_for_pods_and_for_the_rest(quick_node, memq
     idle = cached_pod(quick_node, memqos, Resources(), 300, "idle")
     reader = quick_node.add_pod("reader")
     await_known(memqos, reader)
-    before = memqos.metrics().sum(RECLAIMED, pod="", qos_class="", scope="node")
+
+    def outside():
+        return memqos.metrics().sum(RECLAIMED, pod="", qos_class="", scope="node")
+
+    before = outside()
     squeeze(reader["app"], 640)
     press_node(guest, reader["app"], passes=1)
     guest.run(workloads.fill_cache(2 * guest.memory_mib), timeout=300)
@@ -100,7 +104,7 @@ def test_node_wide_reclaim_is_counted_for_pods_and_for_the_rest(quick_node, memq
     for pod in idle, reader:
         assert metrics.sum(RECLAIMED, scope="node", **pod["app"].selector) >= 64 * MIB
     assert metrics.sum(RECLAIMED, cause="kswapd", **reader.selector) > 0
-    assert metrics.sum(RECLAIMED, pod="", qos_class="", scope="node") - before >= 64 * MIB
+    wait_until(lambda: outside() - before >= 64 * MIB, 10, "the last tallies to be read")
 
 
 @pytest.mark.kernel("6.1", "6.12", "6.18", "newest")
