@@ -128,6 +128,15 @@ def press_node(guest, group=None, passes=2):
     (group or guest).run(script, timeout=300)
 
 
+def press_until_it_loses(guest, container, mib):
+    """MGLRU may feed on the reader alone, so follow up with more and more anonymous memory."""
+    press_node(guest)
+    for size in range(guest.memory_mib // 2, guest.memory_mib, 24):
+        if stolen(container) > mib * MIB:
+            return
+        squeeze(guest, size)
+
+
 def squeeze(container, mib):
     """Take so much anonymous memory for a moment that others' cache has to go."""
     container.run(workloads.touch_anonymous(mib), timeout=300)

@@ -19,6 +19,7 @@ from observe import (
     hold_cache,
     incidents,
     press_node,
+    press_until_it_loses,
     relative,
     select,
     squeeze,
@@ -60,7 +61,7 @@ def test_a_pods_limit_and_memory_high_are_told_apart(quick_node, memqos):
     by_high = quick_node.add_pod("by-high", {"app": Resources("16Mi", "128Mi", memory_high="48Mi")})
     await_known(memqos, by_pod, by_high)
     for pod in by_pod, by_high:
-        pod["app"].run(workloads.fill_cache(160))
+        pod["app"].run(workloads.fill_cache(400))
 
     metrics = await_counted(memqos, by_pod["app"], by_high["app"])
     assert metrics.sum(RECLAIMED, cause="limit", scope="pod", **by_pod.selector) > 64 * MIB
@@ -123,7 +124,7 @@ def test_no_page_is_missed_when_a_task_is_preempted_inside_a_program(quick_node,
     guest.write(PREEMPTION, "full")
     try:
         for pod in readers:
-            pod["app"].spawn(workloads.loop_over_file(128))
+            pod["app"].spawn(f"taskset -p 1 $$; {workloads.loop_over_file(128)}")
         wait_until(lambda: skipped_runs() > before + 50, 180, "the kernel to skip some runs")
     finally:
         guest.write(PREEMPTION, usual)
@@ -162,7 +163,7 @@ def test_low_is_voided_by_kubepods(quick_node, memqos, guest):
     pod = cached_pod(quick_node, memqos, Resources("256Mi", "512Mi"), 200)
     quick_node.kubepods.write("memory.low", 0)
     quick_node.kubepods.write("memory.min", 0)
-    press_node(guest)
+    press_until_it_loses(guest, pod["app"], 64)
 
     metrics = await_counted(memqos, pod["app"])
     assert set(verdicts(metrics, pod["app"])) == {"misconfigured"}
@@ -235,8 +236,7 @@ def test_a_sum_that_lags_a_neighbours_resize_is_unjudged(quick_node, memqos, gue
     quick_node.publish()
     wait_until(lambda: memqos.metrics().sum("memqos_floor_bytes", **grown.selector) == 256 * MIB)
     hold_cache(grown, 200)
-    # MGLRU takes from it only a little in each round.
-    wait_until(lambda: press_node(guest) or stolen(steady["app"]) > 20 * MIB, 60, "it to lose")
+    press_until_it_loses(guest, steady["app"], 20)
 
     given = verdicts(await_counted(memqos, steady["app"]), steady["app"])
     assert given["unjudged"] > 16 * MIB
@@ -260,7 +260,7 @@ def test_root_memory_reclaim_against_a_fresh_guaranteed_pod(quick_node, memqos, 
     breach = metrics.sum(UNEXPECTED, verdict="kernel_breach", **pod["app"].selector)
     is_flagged = bool(select(check(memqos), "kernel_ignores_min"))
     print(f"lost {lost} bytes under the floor; kernel_breach {breach:.0f}; flagged {is_flagged}")
-    if guest.kernel != "6.12":  # Debian's 6.12 gained the fix in a point release.
+    if guest.kernel != "6.12":  # Debian's 6.12 can gain the fix in any point release.
         assert is_flagged == (guest.kernel == "6.18" and uses_mglru(guest))
     if not is_flagged:
         assert lost < MIB

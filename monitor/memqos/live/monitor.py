@@ -107,7 +107,9 @@ class Monitor:
                 self._inspector.waiting[pod.uid] = None
                 self._note_eviction(pod)
         if self._tracer:
-            registry.apply(self._tracer.take_changes())
+            # Twice: reading a cgroup's files can show a write whose record has only just come.
+            for _ in range(2):
+                registry.apply(self._tracer.take_changes())
         if self._kills:
             self._kills.process(self._patience())
 
