@@ -157,6 +157,7 @@ def _for_one_scenario(node, guests):
     guests.memqos.use(node)
     yield node
     if node.guest.alive():
+        guests.memqos.stop_enforcing()
         node.clear()
 
 

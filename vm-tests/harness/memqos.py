@@ -97,6 +97,11 @@ class Memqos:
         if result.returncode not in (0, 5):  # 5: not installed
             raise CommandError(result.stderr)
 
+    def stop_enforcing(self) -> None:
+        """Left running, it would correct the next scenario's pods."""
+        if self._keys.get("mode") == "enforce":
+            self.reset()
+
     def restart(self) -> None:
         self.stop()
         self.start()

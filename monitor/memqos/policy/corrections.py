@@ -40,7 +40,7 @@ EXPLANATIONS = {
     Reason.RESERVATION: "the configuration or the pod asks for it",
     Reason.GUARD: "its page cache must stay reclaimable at the limit",
     Reason.RELIEF: "the container was stuck at memory.high",
-    Reason.UNDO: "it is put back as it was",
+    Reason.UNDO: "that was its value before memqos changed it",
 }
 _REASONS = {
     Kind.DRIFT: Reason.DRIFT,
