@@ -112,6 +112,8 @@ def test_node_wide_reclaim_is_counted_for_pods_and_for_the_rest(quick_node, memq
 def test_no_page_is_missed_when_a_task_is_preempted_inside_a_program(quick_node, memqos, guest):
     if not memqos.metrics().samples("memqos_node_info", probes="fentry"):
         pytest.skip("kprobes are never preempted")
+    if not uses_mglru(guest):
+        pytest.skip("the classic LRU isolates under a spinlock, where nothing is preempted")
     readers = [quick_node.add_pod(name, {"app": Resources("8Mi", "32Mi")}) for name in "ab"]
     await_known(memqos, *readers)
 
