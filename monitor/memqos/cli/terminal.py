@@ -40,6 +40,7 @@ def run_full_screen(view: View) -> None:
         signal.signal(number, lambda *_: None)
     for number in (signal.SIGTERM, signal.SIGQUIT):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A parent may have left it ignored.
     try:
         while True:
             with _taken_over() as screen:
