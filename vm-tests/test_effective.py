@@ -49,6 +49,18 @@ def kernel_view(guest, fields, top):
     }
 
 
+def steady_view(guest, fields, top):
+    """Usage moves when a CPU hands back its stock of charges, so wait for two views to agree."""
+    views = [kernel_view(guest, fields, top)]
+
+    def has_settled():
+        views.append(kernel_view(guest, fields, top))
+        return views[-1] == views[-2]
+
+    guest.wait_until(has_settled)
+    return views[-1]
+
+
 @pytest.mark.kernel("6.1", "6.12", "6.18", "newest")
 @pytest.mark.parametrize("recursive", [True, False])
 def test_random_trees(guest, memqos, recursive):
@@ -80,7 +92,7 @@ def test_random_trees(guest, memqos, recursive):
             }
             for (path, file), value in settings.items():
                 groups[path].write(f"memory.{file}", value)
-            stored = kernel_view(guest, fields, top)
+            stored = steady_view(guest, fields, top)
 
             for leaf in paths[3:]:
                 chain = [leaf[:length] for length in (1, 3, 5)]
