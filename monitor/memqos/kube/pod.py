@@ -69,6 +69,9 @@ class Container(Struct, frozen=True):
     restart_count: int = 0
     has_devices: bool = False  # From a device plugin or a resource claim.
 
+    def is_running_as(self, container_id: str) -> bool:
+        return self.running and self.ids[:1] == (container_id,)
+
 
 class Pod(Struct, frozen=True, kw_only=True):
     uid: str = ""  # As in the cgroup's name: for a static pod, its config hash.

@@ -213,7 +213,7 @@ def _correct_pod(audit: PodAudit, state: NodeState, stuck: Collection[str]) -> I
 
 
 def _hazard(cgroup: Cgroup, container: Container) -> Hazard | None:
-    if not container.running or container.ids[:1] != (cgroup.place.container_id,):
+    if not container.is_running_as(cgroup.place.container_id):
         return Hazard.STARTING
     return Hazard.DEVICES if container.has_devices else None
 

@@ -59,7 +59,7 @@ class _Auditor:
         self.running = [
             (container, cgroups)
             for container, cgroups in view.placed()
-            if container.running and container.ids[:1] == (cgroups[0].place.container_id,)
+            if container.is_running_as(cgroups[0].place.container_id)
         ]
         self.made_under_policy = self._has_witness()
 
