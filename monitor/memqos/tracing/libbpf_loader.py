@@ -18,7 +18,8 @@ def load(btf: Btf, maps: dict[str, int], hooks: list[Hook], probes: Probes) -> d
     # An object gives one copy of each program.
     originals = [hook for hook in hooks if not hook.is_spare]
     spares = [hook for hook in hooks if hook.is_spare]
-    return _load_object(maps, originals, probes) | _load_object(maps, spares, probes)
+    programs = _load_object(maps, originals, probes)
+    return programs | _load_object(maps, spares, probes) if spares else programs
 
 
 def _load_object(maps: dict[str, int], hooks: list[Hook], probes: Probes) -> dict[Hook, int]:
